@@ -1,0 +1,40 @@
+# On Debian and Ubuntu each target installs what it lacks, saying so first.
+
+require := tools/setup/require
+sample := testdata/smollm2_layer.safetensors
+
+.PHONY: run test build generate lint go device
+.NOTPARALLEL:
+
+# Runs a real model's tensors through the paged cache and compares with PyTorch.
+run: device
+	@printf '\n== Prefill ==\n'
+	@bin/vkattn run $(sample)
+	@printf '\n== Token by token ==\n'
+	@bin/vkattn run $(sample) --chunk 1
+	@printf '\n== With an f16 cache ==\n'
+	@bin/vkattn run $(sample) --kv f16
+	@printf '\n== With an E4M3 cache, half the size of f16 ==\n'
+	@bin/vkattn run $(sample) --kv e4m3 --tolerance 0.1
+
+# Go's test cache does not see a change of driver, hence -count=1.
+test: device
+	@$(require) test-tools
+	VKATTN_TEST_VALIDATE=1 go test -count=1 ./...
+
+build: go
+	go build -o bin/vkattn ./tools/vkattn
+
+# Compiles the kernels whose sources changed.
+generate: go
+	@$(require) shader-tools
+	go generate ./...
+
+lint: go
+	@bash .ci/lint
+
+go:
+	@$(require) go
+
+device: build
+	@$(require) device bin/vkattn
