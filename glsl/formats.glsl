@@ -1,0 +1,77 @@
+// formats.glsl: number formats, converted with integer operations, because
+// drivers may round packHalf2x16 either way and may flush denormals.
+// Every function is branch-free once its type is known.
+// Reference: internal/floats, bit for bit.
+#ifndef FORMATS_GLSL
+#define FORMATS_GLSL
+
+// The values of engine.DType.
+const uint F32 = 1, F16 = 2, BF16 = 3, E4M3 = 4, E5M2 = 5;
+
+const uint MAGNITUDE_BITS = 0x7fffffffu, INFINITY_BITS = 0x7f800000u, NAN_BITS = 0x7fc00000u;
+
+uint typeBytes(uint type) { return type == F32 ? 4 : type <= BF16 ? 2 : 1; }
+
+// The fields of f16, E4M3 and E5M2.
+uint mantissaBits(uint type) { return type == F16 ? 10 : type == E4M3 ? 3 : 2; }
+uint exponentBias(uint type) { return type == E4M3 ? 7 : 15; }
+uint largestCode(uint type) { return type == F16 ? 0x7bff : type == E4M3 ? 0x7e : 0x7b; }
+uint nanCode(uint type) { return type == F16 ? 0x7e00 : type == E4M3 ? 0x7f : 0x7e; }
+float largestValue(uint type) { return type == F16 ? 65504.0 : type == E4M3 ? 448.0 : 57344.0; }
+
+uvec4 shiftToNearestEven(uvec4 x, uvec4 shift) {
+    return (x + (uvec4(1) << (shift - 1)) - 1 + ((x >> shift) & 1)) >> shift;
+}
+
+// encode rounds to nearest even and returns one code per component. f16 and
+// FP8 saturate; NaN stays NaN.
+uvec4 encode(uint type, vec4 x) {
+    uvec4 bits = floatBitsToUint(x), magnitude = bits & MAGNITUDE_BITS;
+    bvec4 isNaN = greaterThan(magnitude, uvec4(INFINITY_BITS));
+    if (type == F32) return bits;
+    if (type == BF16) return mix(shiftToNearestEven(bits, uvec4(16)), (bits & ~MAGNITUDE_BITS | NAN_BITS) >> 16, isNaN);
+
+    // Below the smallest normal exponent, the implicit one shifts out instead.
+    uint smallest = 128 - exponentBias(type);
+    uvec4 exponent = clamp(magnitude >> 23, 1, smallest);
+    uvec4 shift = min(23 - mantissaBits(type) + smallest - exponent, 31);
+    uvec4 code = min(shiftToNearestEven(magnitude - ((exponent - 1) << 23), shift), largestCode(type));
+    return mix(code, uvec4(nanCode(type)), isNaN) | (bits >> 31 << (8 * typeBytes(type) - 1));
+}
+
+// decode is exact. It ignores the bits above each code.
+vec4 decode(uint type, uvec4 code) {
+    if (type == F32) return uintBitsToFloat(code);
+    if (type == BF16) return uintBitsToFloat(code << 16);
+
+    uint width = 8 * typeBytes(type), mantissa = mantissaBits(type), bias = exponentBias(type);
+    uvec4 magnitude = code & ((1u << (width - 1)) - 1);
+    uvec4 normal = (magnitude << (23 - mantissa)) + ((127 - bias) << 23);
+    float smallestValue = uintBitsToFloat((128 - bias - mantissa) << 23);
+    uvec4 subnormal = floatBitsToUint(vec4(ivec4(magnitude)) * smallestValue);
+    uvec4 bits = mix(normal, subnormal, lessThan(magnitude, uvec4(1u << mantissa)));
+    bits = mix(bits, uvec4(NAN_BITS), greaterThan(magnitude, uvec4(largestCode(type))));
+    if (type != E4M3) bits = mix(bits, uvec4(INFINITY_BITS), equal(magnitude, uvec4(largestCode(type) + 1)));
+    return uintBitsToFloat(bits | (code >> (width - 1) << 31));
+}
+
+uvec4 splitHalves(uvec2 words) { return uvec4(words.x, words.x >> 16, words.y, words.y >> 16); }
+uvec4 splitBytes(uint word) { return uvec4(word) >> uvec4(0, 8, 16, 24); }
+uvec2 joinHalves(uvec4 code) { return code.xz | code.yw << 16; }
+uint joinBytes(uvec4 code) { return code.x | code.y << 8 | code.z << 16 | code.w << 24; }
+
+// scaleExponent returns the largest e with amax * 2^e <= fpMax, less margin,
+// within [-126, 126]. amax is given as its bits, and is positive and finite.
+int scaleExponent(uint amax, float fpMax, int margin) {
+    int leading = max(23 - findMSB(amax), 0); // above zero for a subnormal
+    int normalized = int(amax << leading) - (leading << 23);
+    int exponent = (floatBitsToInt(fpMax) - normalized) >> 23;
+    return exponent - clamp(margin, exponent - 126, exponent + 126);
+}
+
+// hasScale reports whether amax, given as its bits, is positive and finite.
+bool hasScale(uint amax) { return amax - 1 < INFINITY_BITS - 1; }
+
+float powerOfTwo(int exponent) { return intBitsToFloat((exponent + 127) << 23); }
+
+#endif
