@@ -51,12 +51,12 @@ type kernel struct {
 }
 
 func (t Tree) load(name string) (*kernel, error) {
-	if !glslc.IsIdentifier(name) {
-		return nil, fmt.Errorf("the kernel name %q is not an identifier", name)
-	}
 	source, err := os.ReadFile(filepath.Join(t.Sources, name+".comp"))
 	if err != nil {
 		return nil, err
+	}
+	if !glslc.IsIdentifier(name) {
+		return nil, fmt.Errorf("the kernel name %q is not an identifier", name)
 	}
 	var macros []string
 	for _, match := range variantsLine.FindAllSubmatch(glslc.Normalize(source), -1) {

@@ -1,0 +1,54 @@
+package spirv
+
+import (
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+// eachBuiltin runs a subtest for every embedded module.
+func eachBuiltin(t *testing.T, test func(t *testing.T, m *Module)) {
+	for file := range builtins() {
+		t.Run(file, func(t *testing.T) {
+			parts := strings.Split(file, ".")
+			m, err := Builtin(parts[0], parts[1:]...)
+			require.NoError(t, err)
+			test(t, m)
+		})
+	}
+}
+
+func TestBuiltinIsParsedOnce(t *testing.T) {
+	eachBuiltin(t, func(t *testing.T, m *Module) {
+		parts := strings.Split(m.Name(), ".")
+		slices.Reverse(parts[1:])
+		again, err := Builtin(parts[0], parts[1:]...)
+		require.NoError(t, err)
+		assert.Same(t, m, again)
+	})
+}
+
+func TestUnknownBuiltin(t *testing.T) {
+	_, err := Builtin("nothing", "FAST")
+	require.ErrorIs(t, err, ErrNotFound)
+	assert.ErrorContains(t, err, `"nothing.FAST"`)
+}
+
+func usesTrigonometry(m *Module) bool {
+	const opExtInst, sin, tan = 12, 13, 15 // GLSL.std.450 has Sin, Cos and Tan in a row
+	return slices.ContainsFunc(instructions(m.Code(), opExtInst), func(in []uint32) bool { return in[4] >= sin && in[4] <= tan })
+}
+
+// Vulkan bounds the error of sin and cos only within [-pi, pi], and loosely even there.
+func TestBuiltinsAvoidTrigonometry(t *testing.T) {
+	for function, want := range map[string]bool{"sin": true, "cos": true, "exp2": false} {
+		m := compile(t, "layout(binding = 0) buffer B { float x; }; void main() { x = "+function+"(x); }")
+		require.Equal(t, want, usesTrigonometry(m), function)
+	}
+	eachBuiltin(t, func(t *testing.T, m *Module) {
+		assert.False(t, usesTrigonometry(m), "take angles from a table that the host computes")
+	})
+}
