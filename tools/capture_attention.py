@@ -70,9 +70,7 @@ def capture() -> list[Attention]:
 
     AttentionInterface.register("recording", recording)
     tokenizer = AutoTokenizer.from_pretrained(MODEL)
-    model = AutoModelForCausalLM.from_pretrained(
-        MODEL, dtype=torch.float32, attn_implementation="recording"
-    )
+    model = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32, attn_implementation="recording")
     with torch.no_grad():
         for prompt in PROMPTS:
             model(**tokenizer(prompt, return_tensors="pt"))
@@ -83,9 +81,7 @@ def round_to_f16(layer: Attention) -> Attention:
     """Round the inputs to f16 and recompute the output from exactly those."""
     q, k, v = (x.half() for x in (layer.q, layer.k, layer.v))
     wide_q, wide_k, wide_v = (x.double().transpose(0, 1) for x in (q, k, v))
-    out = scaled_dot_product_attention(
-        wide_q, wide_k, wide_v, is_causal=True, enable_gqa=True
-    ).transpose(0, 1)
+    out = scaled_dot_product_attention(wide_q, wide_k, wide_v, is_causal=True, enable_gqa=True).transpose(0, 1)
     error = float((out - layer.out).abs().max() / layer.v.abs().max())
     print(f"{len(q)} tokens: {error:.1e} from the model's own output")
     assert error < 2e-3, "more than rounding the inputs to f16 explains"

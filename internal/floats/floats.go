@@ -2,7 +2,7 @@
 // are stored in. glsl/formats.glsl does the same in shaders, bit for bit.
 //
 // Encoding rounds to nearest, ties to even. A NaN stays a NaN and keeps its
-// sign.
+// sign, but not its payload.
 package floats
 
 import "math"
@@ -33,8 +33,11 @@ func F16(x float32) uint16 {
 // FromF16 decodes IEEE binary16 exactly.
 func FromF16(code uint16) float32 {
 	sign, magnitude := uint32(code&0x8000)<<16, uint32(code&0x7fff)
-	if magnitude >= 0x7c00 {
-		return math.Float32frombits(sign | infinityBits | magnitude<<(fractionBits-10))
+	switch {
+	case magnitude > 0x7c00:
+		return math.Float32frombits(sign | quietNaNBits)
+	case magnitude == 0x7c00:
+		return math.Float32frombits(sign | infinityBits)
 	}
 	return math.Float32frombits(sign | widen(magnitude, 10, 15))
 }
@@ -44,7 +47,7 @@ func FromF16(code uint16) float32 {
 func BF16(x float32) uint16 {
 	bits := math.Float32bits(x)
 	if bits&^signBit > infinityBits {
-		return uint16((bits | quietNaNBits) >> 16)
+		return uint16((bits&signBit | quietNaNBits) >> 16)
 	}
 	return uint16(roundShift(bits, 16))
 }
@@ -72,7 +75,7 @@ func FromE4M3(code uint8) float32 {
 // E5M2 encodes x as FP8 E5M2. Overflow and infinities saturate.
 func E5M2(x float32) uint8 {
 	bits := math.Float32bits(x)
-	return uint8(bits>>24&0x80 | narrow(bits&^signBit, 2, 15, 0x7b, 0x7f))
+	return uint8(bits>>24&0x80 | narrow(bits&^signBit, 2, 15, 0x7b, 0x7e))
 }
 
 // FromE5M2 decodes FP8 E5M2, the upper byte of a binary16, exactly.
