@@ -98,3 +98,12 @@ func (s *Sequence) offerFullBlocks() {
 		}
 	}
 }
+
+// Evict frees every cached block.
+func (m *Manager) Evict() {
+	for g := range m.pools {
+		for p := &m.pools[g]; p.usage.Cached > 0; {
+			p.evict(p.blocks[p.ring()].newer)
+		}
+	}
+}

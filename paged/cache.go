@@ -1,0 +1,202 @@
+package paged
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+
+	"github.com/vkattn/vkattn/engine"
+	"github.com/vkattn/vkattn/internal/blocks"
+	"github.com/vkattn/vkattn/internal/kvstore"
+)
+
+// Cache holds the keys and values of every layer of a model, for many
+// sequences. Goroutines may share it.
+type Cache struct {
+	dev     *engine.Device
+	config  Config // its Scales are those given to New; see scales
+	format  kvstore.Format
+	stores  []*kvstore.Store // per layer
+	groups  []blocks.Group
+	groupOf []int // per layer
+	closed  atomic.Bool
+
+	mu      sync.Mutex // guards the fields below, and every sequence
+	manager *blocks.Manager
+	scales  Scales
+}
+
+// New allocates a cache on dev. Its blocks are all free, and their contents undefined.
+func New(dev *engine.Device, config Config) (*Cache, error) {
+	if dev == nil {
+		return nil, invalid("the device is nil")
+	}
+	config, err := config.resolve()
+	if err != nil {
+		return nil, err
+	}
+	c := &Cache{dev: dev, config: config, format: config.format()}
+	c.groups, c.groupOf = config.groups()
+	if err := c.allocate(); err != nil {
+		return nil, errors.Join(err, c.Close())
+	}
+	return c, nil
+}
+
+func (c *Cache) allocate() error {
+	var total float64 // the largest shapes pass an int64
+	for _, g := range c.groupOf {
+		total += float64(c.groups[g].Blocks) * float64(c.format.BlockBytes())
+	}
+	if memory := c.dev.Info().Memory; total > float64(memory) {
+		return fmt.Errorf("%w: the cache takes %.0f bytes, and the device has %d", engine.ErrOutOfMemory, total, memory)
+	}
+	for layer, g := range c.groupOf {
+		store, err := kvstore.New(c.dev, c.format, c.groups[g].Blocks)
+		if err != nil {
+			return fmt.Errorf("%w (layer %d of a cache of %.0f bytes)", err, layer, total)
+		}
+		c.stores = append(c.stores, store)
+	}
+	if c.config.Scales.static() {
+		if err := c.uploadScales(context.Background(), c.config.Scales); err != nil {
+			return err
+		}
+	}
+	var err error
+	c.manager, err = blocks.New(c.config.BlockSize, c.groups)
+	return translate(err)
+}
+
+func (c *Cache) usable() error {
+	switch {
+	case c == nil || c.dev == nil:
+		return invalid("no cache: make one with paged.New")
+	case c.closed.Load():
+		return fmt.Errorf("%w: the KV cache", engine.ErrClosed)
+	}
+	return nil
+}
+
+// Config returns the cache's configuration with the defaults filled in. A
+// budget in Bytes has become Blocks.
+func (c *Cache) Config() Config {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	config := c.config
+	config.Scales = c.scales
+	return config.clone()
+}
+
+// Device returns the device that holds the cache.
+func (c *Cache) Device() *engine.Device { return c.dev }
+
+// BytesPerToken returns the memory that one token takes in all layers together,
+// with its scales.
+func (c *Cache) BytesPerToken() int64 {
+	return int64(c.config.Layers) * int64(c.format.RecordBytes())
+}
+
+// Stats is a snapshot of a cache's use. Layers with the same window count each
+// block once; layers with different windows have pools of their own, which are
+// summed. It is plain data.
+type Stats struct {
+	Total  int // blocks: Used + Cached + Free
+	Used   int // held by at least one sequence
+	Shared int // the part of Used that is held more than once
+	Cached int // held by none, but kept for Match until their room is needed
+	Free   int
+
+	TotalBytes, UsedBytes, CachedBytes int64 // over all layers
+
+	LookedUp, Hit int64 // tokens given to Match, and found by it
+}
+
+// HitRate returns the share of the tokens given to Match that were found, or 0
+// if there were none.
+func (s Stats) HitRate() float64 { return float64(s.Hit) / float64(max(s.LookedUp, 1)) }
+
+// Stats returns the cache's use. Its cost does not depend on the size of the pool.
+func (c *Cache) Stats() Stats {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	m := c.manager.Stats()
+	s := Stats{Total: m.Total, Used: m.Used, Shared: m.Shared, Cached: m.Cached, Free: m.Free, LookedUp: m.LookedUp, Hit: m.Hit}
+	blockBytes := c.format.BlockBytes()
+	for _, g := range c.groupOf {
+		u := c.manager.Usage(g)
+		s.TotalBytes += int64(u.Total) * blockBytes
+		s.UsedBytes += int64(u.Used) * blockBytes
+		s.CachedBytes += int64(u.Cached) * blockBytes
+	}
+	return s
+}
+
+// NewSequence returns an empty sequence, in the namespace "".
+func (c *Cache) NewSequence() *Sequence {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return &Sequence{c, c.manager.NewSequence()}
+}
+
+// Match returns a new sequence that already holds the longest cached prefix of
+// ids, in whole blocks. It may be empty. Append the rest with [Sequence.IDs].
+// To be sure that a token is left to compute logits from, leave the last id out.
+//
+// Only blocks written under the same namespace are found. Use one namespace for
+// each adapter, tenant or whatever else changes the keys of the same ids.
+func (c *Cache) Match(namespace string, ids []int32) *Sequence {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return &Sequence{c, c.manager.Match(namespace, ids)}
+}
+
+// Evict frees every block that is kept only for Match. The cache does this by
+// itself, a block at a time, when it needs room.
+func (c *Cache) Evict() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.manager.Evict()
+}
+
+// Reorder gives beams[i] the old tokens of beams[from[i]], all at once. Indices
+// may repeat, and beams past len(from) stay as they are. No data is copied.
+func (c *Cache) Reorder(beams []*Sequence, from []int) error {
+	if err := c.usable(); err != nil {
+		return err
+	}
+	var space [32]*blocks.Sequence
+	rows := space[:0]
+	for i, beam := range beams {
+		if beam == nil || beam.cache != c {
+			return invalid("beam %d is not a sequence of this cache", i)
+		}
+		rows = append(rows, beam.list)
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return translate(blocks.Reorder(rows, from))
+}
+
+// Layer returns layer i. If there is no such layer, using the result fails.
+func (c *Cache) Layer(i int) Layer {
+	if i < 0 || i >= len(c.stores) {
+		return Layer(kvstore.NewLayer(nil, c, i, 0))
+	}
+	return Layer(kvstore.NewLayer(c.stores[i], c, i, c.config.window(i)))
+}
+
+// Close frees the cache's memory, once the work in flight is done. Its
+// sequences and batches then fail with [engine.ErrClosed]. Closing again does nothing.
+func (c *Cache) Close() error {
+	if c == nil || c.closed.Swap(true) {
+		return nil
+	}
+	var errs []error
+	for _, store := range c.stores {
+		errs = append(errs, store.Close())
+	}
+	return errors.Join(errs...)
+}

@@ -1,0 +1,199 @@
+package paged
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/vkattn/vkattn/engine"
+	"github.com/vkattn/vkattn/internal/blocks"
+	"github.com/vkattn/vkattn/internal/kvstore"
+)
+
+const (
+	defaultBlockSize = 64
+	maxLayers        = 4096
+)
+
+// Layout is the order of head (H), token (N) and dimension (D) within a block.
+type Layout uint8
+
+// The layouts, with the shape of a layer's keys.
+const (
+	HND = Layout(kvstore.HND) // [blocks, heads, block size, head size], the default
+	NHD = Layout(kvstore.NHD) // [blocks, block size, heads, head size]
+	HDN = Layout(kvstore.HDN) // [blocks, heads, head size, block size]
+)
+
+// ParseLayout reads "hnd", "nhd" or "hdn", in either case.
+func ParseLayout(name string) (Layout, error) {
+	for l := HND; l <= HDN; l++ {
+		if strings.EqualFold(name, l.String()) {
+			return l, nil
+		}
+	}
+	return 0, invalid("layout %q, want hnd, nhd or hdn", name)
+}
+
+// String returns the layout's name in lower case.
+func (l Layout) String() string {
+	if l > HDN {
+		return fmt.Sprintf("layout(%d)", uint8(l))
+	}
+	return [...]string{HND: "hnd", NHD: "nhd", HDN: "hdn"}[l]
+}
+
+// MarshalText returns the layout's name.
+func (l Layout) MarshalText() ([]byte, error) { return []byte(l.String()), nil }
+
+// UnmarshalText is [ParseLayout].
+func (l *Layout) UnmarshalText(text []byte) error {
+	parsed, err := ParseLayout(string(text))
+	if err == nil {
+		*l = parsed
+	}
+	return err
+}
+
+// Config describes a cache. It is plain data.
+type Config struct {
+	Layers   int // 1 to 4,096
+	KVHeads  int // 1 to 512
+	HeadDim  int // of a key, 1 to 576
+	ValueDim int // of a value; HeadDim by default
+
+	Type      engine.DType // F32, F16 (the default), BF16, E4M3 or E5M2
+	Layout    Layout
+	BlockSize int // tokens in a block, 1 to 1,024; 64 by default
+
+	// Blocks is the size of each layer's pool. Instead of it, Bytes gives a
+	// budget for all layers, which is rounded down to whole blocks.
+	Blocks int
+	Bytes  int64
+
+	// Windows is empty, or gives for each layer how many keys a query sees, its
+	// own among them. 0 is full attention. A windowed layer gives back the blocks
+	// that no later query can see.
+	Windows []int
+	// WindowBlocks is the size of each windowed layer's pool; Blocks by default.
+	// The pool must hold the windows and the new tokens of a step.
+	WindowBlocks int
+
+	// Scales, if set, are static scales for an FP8 cache. Otherwise each token's
+	// key and value get a scale of their own for each head.
+	Scales Scales
+}
+
+func (c Config) clone() Config {
+	c.Windows, c.Scales = slices.Clone(c.Windows), c.Scales.clone()
+	return c
+}
+
+func (c Config) window(layer int) int {
+	if len(c.Windows) == 0 {
+		return 0
+	}
+	return c.Windows[layer]
+}
+
+func (c Config) format() kvstore.Format {
+	f := kvstore.Format{
+		Type: c.Type, Layout: kvstore.Layout(c.Layout),
+		BlockSize: c.BlockSize, Heads: c.KVHeads, KeyDim: c.HeadDim, ValueDim: c.ValueDim,
+	}
+	if c.Scales.static() {
+		f.Scales = kvstore.StaticScales
+	} else if kvstore.IsFP8(c.Type) {
+		f.Scales = kvstore.DynamicScales
+	}
+	return f
+}
+
+// resolve checks c and returns it with the defaults filled and Bytes turned into Blocks.
+func (c Config) resolve() (Config, error) {
+	c = c.clone()
+	c.ValueDim = cmp.Or(c.ValueDim, c.HeadDim)
+	c.Type = cmp.Or(c.Type, engine.F16)
+	c.BlockSize = cmp.Or(c.BlockSize, defaultBlockSize)
+	if err := cmp.Or(kvstore.CheckSize("layer count", c.Layers, maxLayers), c.format().Check()); err != nil {
+		return c, err
+	}
+	if c.Scales.static() {
+		if err := c.Scales.check(c.Layers, c.KVHeads); err != nil {
+			return c, err
+		}
+	}
+	if len(c.Windows) != 0 && len(c.Windows) != c.Layers {
+		return c, invalid("%d windows for %d layers, want one for each or none", len(c.Windows), c.Layers)
+	}
+	windowed := 0
+	for layer, window := range c.Windows {
+		if window < 0 {
+			return c, invalid("the window of layer %d is %d, want 0 (full attention) or more", layer, window)
+		}
+		windowed += min(window, 1)
+	}
+	if err := c.sizePools(windowed); err != nil {
+		return c, err
+	}
+	groups, _ := c.groups()
+	return c, translate(blocks.Check(c.BlockSize, groups))
+}
+
+func (c *Config) sizePools(windowed int) error {
+	switch {
+	case c.Blocks < 0 || c.Bytes < 0 || c.WindowBlocks < 0:
+		return invalid("Blocks %d, Bytes %d and WindowBlocks %d: none may be negative", c.Blocks, c.Bytes, c.WindowBlocks)
+	case c.Blocks > 0 && c.Bytes > 0:
+		return invalid("both Blocks and Bytes are set, want one of them")
+	case c.WindowBlocks > 0 && windowed == 0:
+		return invalid("WindowBlocks is set, but no layer has a window")
+	case c.Bytes > 0:
+		if err := c.spendBudget(windowed); err != nil {
+			return err
+		}
+	}
+	if windowed > 0 {
+		c.WindowBlocks = cmp.Or(c.WindowBlocks, c.Blocks)
+	}
+	if windowed == c.Layers {
+		c.Blocks = c.WindowBlocks
+	}
+	if c.Blocks == 0 {
+		return invalid("the pool has no size: set Blocks or Bytes")
+	}
+	return nil
+}
+
+// spendBudget pays for WindowBlocks, if set, and shares the rest among the other layers.
+func (c *Config) spendBudget(windowed int) error {
+	blockBytes := c.format().BlockBytes()
+	sharing, fixed := int64(c.Layers), int64(0)
+	if c.WindowBlocks > 0 {
+		sharing -= int64(windowed)
+		fixed = int64(windowed) * int64(min(c.WindowBlocks, blocks.MaxSlots))
+	}
+	rest := c.Bytes/blockBytes - fixed
+	if rest < sharing {
+		return invalid("a budget of %d bytes is too small: the layers need at least %d blocks of %d bytes",
+			c.Bytes, fixed+sharing, blockBytes)
+	}
+	c.Blocks, c.Bytes = int(min(rest/max(sharing, 1), int64(blocks.MaxSlots/c.BlockSize))), 0
+	return nil
+}
+
+// groups returns a group for each distinct window, and each layer's group.
+func (c Config) groups() (groups []blocks.Group, groupOf []int) {
+	for layer := range c.Layers {
+		g := blocks.Group{Blocks: c.Blocks, Window: c.window(layer)}
+		if g.Window > 0 {
+			g.Blocks = c.WindowBlocks
+		}
+		if !slices.Contains(groups, g) {
+			groups = append(groups, g)
+		}
+		groupOf = append(groupOf, slices.Index(groups, g))
+	}
+	return groups, groupOf
+}

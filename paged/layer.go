@@ -1,0 +1,233 @@
+package paged
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/vkattn/vkattn/engine"
+	"github.com/vkattn/vkattn/internal/kvstore"
+)
+
+// stagingBytes bounds the memory that tokens pass through on their way to other
+// blocks, to the host or back.
+const stagingBytes = 16 << 20
+
+// Layer is one layer of a cache. It is a small value that goroutines may share.
+type Layer kvstore.Layer
+
+// recordable checks that the cache is open, and on rec's device.
+func (c *Cache) recordable(rec *engine.Recording) error {
+	if err := c.usable(); err != nil {
+		return err
+	}
+	if rec.Device() != c.dev {
+		return fmt.Errorf("%w: the cache is not on the recording's device", engine.ErrWrongDevice)
+	}
+	return nil
+}
+
+// parts are what a Layer stands for.
+type parts struct {
+	cache *Cache
+	store *kvstore.Store
+	group int
+}
+
+func (l Layer) open(rec *engine.Recording) (parts, error) {
+	layer := kvstore.Layer(l)
+	c, _ := layer.Owner().(*Cache)
+	if err := c.recordable(rec); err != nil {
+		return parts{}, err
+	}
+	if layer.Store() == nil {
+		return parts{}, invalid("layer %d, want 0 to %d", layer.Index(), len(c.stores)-1)
+	}
+	return parts{c, layer.Store(), c.groupOf[layer.Index()]}, nil
+}
+
+// openFor is open for work on the tokens of batch.
+func (l Layer) openFor(rec *engine.Recording, batch *Batch) (parts, error) {
+	p, err := l.open(rec)
+	switch {
+	case err != nil:
+	case batch.Cache() != p.cache:
+		err = invalid("the batch is not one of the layer's cache")
+	case !batch.Open():
+		err = invalid("the batch is not open: it was already committed or aborted")
+	}
+	return p, err
+}
+
+// rows checks that k and v hold tokens tokens of the cache's shape.
+func (c *Cache) rows(k, v *engine.Tensor, tokens int) (keys, values kvstore.Rows, err error) {
+	keys, keyErr := kvstore.RowsOf(c.dev, "k", k, tokens, c.config.KVHeads, c.config.HeadDim)
+	values, valueErr := kvstore.RowsOf(c.dev, "v", v, tokens, c.config.KVHeads, c.config.ValueDim)
+	return keys, values, cmp.Or(keyErr, valueErr)
+}
+
+// tokensIn returns the first size of t, or 0 if it has none.
+func tokensIn(t *engine.Tensor) int {
+	if t == nil || t.Rank() == 0 {
+		return 0
+	}
+	return t.Dim(0)
+}
+
+// fail makes err, if any, the recording's error.
+func fail(rec *engine.Recording, err error) {
+	if err != nil {
+		rec.Fail(err)
+	}
+}
+
+// Write records this layer's part of a step: the copy of shared blocks, then
+// the storing of the batch's new keys and values. K is f32, f16 or bf16, shaped
+// [tokens, KVHeads, HeadDim] or [tokens, KVHeads*HeadDim], and v likewise with
+// ValueDim. The attention package does this itself.
+func (l Layer) Write(rec *engine.Recording, batch *Batch, k, v *engine.Tensor) {
+	fail(rec, l.write(rec, batch, k, v, false))
+}
+
+// write lets k and v have spare rows at the end if padded is set.
+func (l Layer) write(rec *engine.Recording, batch *Batch, k, v *engine.Tensor, padded bool) error {
+	p, err := l.openFor(rec, batch)
+	if err != nil {
+		return err
+	}
+	want := stepSlots{batch: batch, group: p.group, rows: batch.Tokens(), padded: padded, shape: batch.shape}
+	if padded {
+		want.rows = max(want.rows, tokensIn(k))
+	}
+	keys, values, err := p.cache.rows(k, v, want.rows)
+	if err != nil {
+		return err
+	}
+	p.copyShared(rec, batch)
+	slots := rec.Input(reuse(&batch.slots[p.group], want))
+	p.store.Scatter(rec, part(slots, 0, want.rows), keys, values, kvstore.Rotation{})
+	return nil
+}
+
+// CopyShared records only this layer's copy-on-write, for callers that store
+// the batch's tokens with a kernel of their own. It must come before that kernel.
+func (l Layer) CopyShared(rec *engine.Recording, batch *Batch) {
+	p, err := l.openFor(rec, batch)
+	if err != nil {
+		rec.Fail(err)
+		return
+	}
+	p.copyShared(rec, batch)
+}
+
+func (p parts) copyShared(rec *engine.Recording, batch *Batch) {
+	copies := max(len(batch.step.Copies(p.group)), batch.copyRoom)
+	slots := reuse(&batch.copies[p.group], copySlots{batch: batch, group: p.group, copies: copies})
+	p.cache.move(rec, p.store, rec.Input(slots), slots.tokens(), p.cache.stagingTokens())
+}
+
+func (c *Cache) stagingTokens() int { return max(1, stagingBytes/c.format.RecordBytes()) }
+
+// part returns count slots of a list, from first on.
+func part(slots engine.Range, first, count int) engine.Range {
+	return slots.Sub(int64(first)*slotBytes, int64(count)*slotBytes)
+}
+
+// move records the copying of tokens, span at a time, from the slots in the
+// first half of a list to those in the second.
+func (c *Cache) move(rec *engine.Recording, store *kvstore.Store, slots engine.Range, tokens, span int) {
+	if tokens == 0 || rec.Err() != nil {
+		return
+	}
+	records := c.staging(rec, int64(min(tokens, span))*int64(c.format.RecordBytes()))
+	for first := 0; first < tokens; first += span {
+		count := min(span, tokens-first)
+		store.Pack(rec, part(slots, first, count), records)
+		store.Unpack(rec, part(slots, tokens+first, count), records)
+	}
+}
+
+// heldStaging is the scratch memory that the layers of one recording take turns with.
+type heldStaging struct{ memory engine.Range }
+
+// Release has nothing to do: the recording owns the memory.
+func (*heldStaging) Release() {}
+
+func (c *Cache) staging(rec *engine.Recording, bytes int64) engine.Range {
+	held, _ := rec.Held(c).(*heldStaging)
+	if held == nil {
+		held = new(heldStaging)
+		rec.Hold(c, held)
+	}
+	if held.memory.Size() < bytes {
+		held.memory = rec.Scratch(bytes)
+	}
+	return held.memory
+}
+
+// WriteSlots records the storing of row t of k and v in slots[t]; -1 skips the
+// row. Position p of a sequence has slot table[p/BlockSize]*BlockSize + p%BlockSize.
+// It knows nothing of sequences, so it copies no shared block.
+func (l Layer) WriteSlots(rec *engine.Recording, slots []int32, k, v *engine.Tensor) {
+	p, err := l.open(rec)
+	if err == nil {
+		err = checkSlots(slots, p.cache.groups[p.group].Blocks*p.cache.config.BlockSize)
+	}
+	if err == nil {
+		list := slotList(slices.Clone(slots))
+		err = p.scatter(rec, rec.Input(&list), len(slots), k, v)
+	}
+	fail(rec, err)
+}
+
+// WriteSlotTensor is [Layer.WriteSlots] for an I32 tensor whose first entries
+// are the slots of the rows of k and v. The host never sees them: the kernel
+// skips any slot outside the pool, and a repeated slot gets undefined contents.
+func (l Layer) WriteSlotTensor(rec *engine.Recording, slots, k, v *engine.Tensor) {
+	p, err := l.open(rec)
+	if err == nil {
+		err = kvstore.CheckTensor(p.cache.dev, "slots", slots)
+	}
+	if err == nil && (slots.Type() != engine.I32 || slots.Len() < tokensIn(k)) {
+		err = invalid("slots is %v, want i32 with at least %d entries", slots, tokensIn(k))
+	}
+	if err == nil {
+		err = p.scatter(rec, slots.Range(), tokensIn(k), k, v)
+	}
+	fail(rec, err)
+}
+
+func (p parts) scatter(rec *engine.Recording, slots engine.Range, tokens int, k, v *engine.Tensor) error {
+	keys, values, err := p.cache.rows(k, v, tokens)
+	if err == nil {
+		p.store.Scatter(rec, part(slots, 0, tokens), keys, values, kvstore.Rotation{})
+	}
+	return err
+}
+
+func checkSlots(slots []int32, limit int) error {
+	rowOf := make(map[int32]int, len(slots))
+	for row, slot := range slots {
+		if slot < -1 || int(slot) >= limit {
+			return invalid("slots[%d] is %d, want -1 (skip) or 0 to %d", row, slot, limit-1)
+		}
+		if earlier, ok := rowOf[slot]; ok && slot >= 0 {
+			return invalid("slots[%d] and slots[%d] are both %d", earlier, row, slot)
+		}
+		rowOf[slot] = row
+	}
+	return nil
+}
+
+// Tensors returns the layer's whole keys and values, shaped by the [Layout],
+// with head sizes padded to a multiple of 8. There is one of each, unless the
+// pool is larger than the device can bind at once; then each holds the next run
+// of blocks. They stay the cache's. Both are nil if there is no such layer.
+func (l Layer) Tensors() (keys, values []*engine.Tensor) {
+	store := kvstore.Layer(l).Store()
+	if store == nil {
+		return nil, nil
+	}
+	keys, values = store.Tensors()
+	return slices.Clone(keys), slices.Clone(values)
+}
