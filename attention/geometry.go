@@ -1,0 +1,172 @@
+package attention
+
+import (
+	"cmp"
+	"runtime"
+
+	"github.com/vkattn/vkattn/engine"
+	"github.com/vkattn/vkattn/internal/kernel"
+	"github.com/vkattn/vkattn/internal/kvstore"
+)
+
+// A tiling is how a kernel spreads rows, dimensions and keys over a workgroup.
+// glsl/softmax.glsl explains the terms.
+type tiling struct {
+	Width int `glsl:"WIDTH"`
+	Team  int `glsl:"TEAM"`
+	Rows  int `glsl:"ROWS"`
+	Step  int `glsl:"STEP"`
+	Tiles int `glsl:"TILES"` // workgroups for each item and KV head
+
+	tokens int // in an atom
+	rows   int // in a workgroup
+}
+
+// A handover is how prefill's teams come by the keys: see glsl/prefill.comp.
+type handover struct {
+	TileKeys int  `glsl:"TILE_KEYS"`
+	Relay    bool `glsl:"RELAY"`
+}
+
+// A geometry is the shape of the kernels for one config on one device.
+type geometry struct {
+	lanes           int // the subgroup size, or 0 to exchange through shared memory
+	decode, prefill tiling
+	handover        handover
+	reduceWidth     int
+	reduceTeam      int
+
+	// A workgroup of prefill costs about as much as this many of decode.
+	prefillCost int
+	// The workgroups that fill the device, and the fewest keys worth a split.
+	decodeGroups, prefillGroups, leastSplit int
+	// CPU drivers deal workgroups to this many threads, in contiguous runs.
+	threads int
+}
+
+// widestCPU is the most lanes that the CPU geometries are meant for.
+const widestCPU = 16
+
+// subgroupSize returns the size to run at, or 0 if shuffles cannot be trusted.
+func subgroupSize(f engine.Features, wanted int) int {
+	if !f.Shuffle {
+		return 0
+	}
+	return min(max(cmp.Or(wanted, 32), f.MinSubgroupSize), f.MaxSubgroupSize)
+}
+
+func newGeometry(info engine.Info, c *Config, t tuning) (geometry, error) {
+	g := geometry{lanes: subgroupSize(info.Features, t.lanes), threads: 1}
+	width := cmp.Or(t.lanes, g.lanes, 32)
+	if t.sharedMemory || g.lanes != width {
+		g.lanes = 0
+	}
+	octets := kernel.CeilDiv(max(c.HeadDim, c.ValueDim), kvstore.Octet)
+	if info.Kind == engine.CPU && width <= widestCPU {
+		g.forCPU(width, octets, c.group())
+	} else {
+		g.forGPU(width, octets, c.group())
+	}
+	g.reduceWidth, g.reduceTeam = width, min(kernel.CeilPow2(octets), width)
+	g.fill(info)
+
+	g.decode.override(t.decode)
+	g.prefill.override(t.prefill)
+	g.decode.shape(g.decode.Rows, c.group(), true)
+	g.prefill.shape(g.prefill.Width/g.prefill.Team*g.prefill.Rows, c.group(), false)
+	g.handover.Relay = g.handover.Relay && g.lanes == g.prefill.Width && !t.noRelay
+	if g.handover.TileKeys > 0 {
+		g.handover.TileKeys = g.tileKeys(info.Limits.SharedBytes, c)
+	}
+	return g, cmp.Or(g.decode.check(width), g.prefill.check(width))
+}
+
+// forGPU keeps a lane's queries and sums within about 64 registers in decode
+// and 128 in prefill. Decode is one subgroup wide, and needs no barrier.
+func (g *geometry) forGPU(lanes, octets, group int) {
+	team := min(kernel.CeilPow2(octets), lanes)
+	mostRows := max(4/kernel.CeilDiv(octets, team), 1)
+	g.decode = tiling{Width: lanes, Team: team, Rows: evenShare(group, mostRows), Step: 4}
+
+	team = min(kernel.CeilPow2(kernel.CeilDiv(octets, 2)), lanes)
+	g.prefill = tiling{Width: 128, Team: team, Rows: min(max(team/2, 1), max(8/kernel.CeilDiv(octets, team), 1), 4), Step: 4}
+	g.handover.TileKeys = 1
+	g.prefillCost = 4
+}
+
+// forCPU makes a workgroup one SIMD vector. Registers matter little here, but
+// loads are dear, and so is compiling: its time grows with rows times octets.
+func (g *geometry) forCPU(lanes, octets, group int) {
+	team := min(kernel.CeilPow2(octets), lanes)
+	mostRows := max(8/kernel.CeilDiv(octets, team), 1)
+	g.decode = tiling{Width: lanes, Team: team, Rows: evenShare(group, mostRows), Step: min(max(team, 4), 8)}
+
+	team = min(kernel.CeilPow2(kernel.CeilDiv(octets, 4)), lanes)
+	g.prefill = tiling{Width: lanes, Team: team, Rows: min(max(16/kernel.CeilDiv(octets, team), 1), 4), Step: 4}
+	g.handover.Relay = true
+	g.prefillCost = 2
+}
+
+// evenShare cuts total into the fewest equal parts of at most limit.
+func evenShare(total, limit int) int { return kernel.CeilDiv(total, kernel.CeilDiv(total, limit)) }
+
+// fill sets how much parallel work the device wants.
+func (g *geometry) fill(info engine.Info) {
+	if info.Kind == engine.CPU {
+		g.threads = runtime.NumCPU()
+		g.decodeGroups, g.prefillGroups, g.leastSplit = 2*g.threads, 2*g.threads, 256
+		return
+	}
+	units := info.ComputeUnits
+	if units == 0 {
+		if units = 16; info.Kind == engine.Discrete {
+			units = 64
+		}
+	}
+	g.decodeGroups, g.prefillGroups, g.leastSplit = 16*units, 2*units, 64
+}
+
+// tileKeys returns how many keys fit the shared tile. It takes no more than 16
+// KiB, so that several workgroups fit a compute unit.
+func (g *geometry) tileKeys(sharedBytes int, c *Config) int {
+	if g.lanes == 0 {
+		sharedBytes -= 2 * 4 * g.prefill.Rows * g.prefill.Width
+	}
+	keyBytes := 4 * (kernel.RoundUp(c.HeadDim, kvstore.Octet) + kernel.RoundUp(c.ValueDim, kvstore.Octet))
+	steps := min(sharedBytes, max(16<<10, g.prefill.Step*keyBytes)) / keyBytes / g.prefill.Step
+	return min(steps*g.prefill.Step, 32)
+}
+
+func (t *tiling) override(o tiling) {
+	t.Team, t.Rows, t.Step = cmp.Or(o.Team, t.Team), cmp.Or(o.Rows, t.Rows), cmp.Or(o.Step, t.Step)
+}
+
+// shape sizes the atom. In prefill it is the fewest tokens that fill whole tiles.
+func (t *tiling) shape(tileRows, group int, oneToken bool) {
+	t.rows, t.tokens = max(tileRows, 1), 1
+	for !oneToken && t.tokens*group%t.rows != 0 {
+		t.tokens++
+	}
+	t.Tiles = t.groups(t.tokens, group)
+}
+
+// groups returns the workgroups that have work, for an atom and a KV head.
+func (t *tiling) groups(tokens, group int) int { return kernel.CeilDiv(tokens*group, t.rows) }
+
+func (t *tiling) check(lanes int) error {
+	for _, n := range []int{t.Width, t.Team, t.Step} {
+		if n != kernel.CeilPow2(n) {
+			return invalid("lanes, teams and steps are powers of two, and %d is not", n)
+		}
+	}
+	if lanes > 128 || t.Team > lanes || t.Step > 16 || t.Rows > 32 {
+		return invalid("%d lanes with teams of %d, steps of %d and %d rows; want at most 128 lanes, teams within them, steps of 16 and 32 rows",
+			lanes, t.Team, t.Step, t.Rows)
+	}
+	return nil
+}
+
+// prefersPrefill reports whether that many queries of one sequence go to prefill.
+func (g *geometry) prefersPrefill(queries, group int) bool {
+	return queries*g.decode.Tiles > g.prefillCost*g.prefill.groups(queries, group)
+}

@@ -1,0 +1,83 @@
+// prefill.comp: tiled attention for many queries; no score leaves the registers.
+// A workgroup's teams serve different rows over the same keys, which the
+// workgroup loads and widens once and hands to every team.
+// Reference: Attend in internal/reference.
+// Variants: SUBGROUP ADDRESS
+#version 450
+
+#include "lanes.glsl"
+#include "softmax.glsl"
+
+// With TILE_KEYS, a multiple of STEP, keys and values are handed over through
+// shared memory. That suits GPUs. On CPU drivers, shared memory is as slow as
+// any other: the lanes each load a part and shuffle it (RELAY), or else every
+// team loads for itself.
+layout(constant_id = 44) const uint TILE_KEYS = 0;
+layout(constant_id = 45) const bool RELAY = false;
+
+// A vector's low quads come before its high ones, so that neighbouring lanes
+// read neighbouring banks.
+const uint TILE_STRIDE = 2 * (KEY_OCTETS + VALUE_OCTETS);
+shared vec4 tile[TILE_KEYS == 0 ? 1 : TILE_KEYS * TILE_STRIDE];
+uint tileStep; // where the step's first key is
+
+#define STAGE(LOAD, OCTETS, OFFSET, SCALE)                                        \
+    for (uint i = laneIndex(); i < TILE_KEYS * OCTETS; i += WIDTH) {              \
+        int key = first + int(i / OCTETS);                                        \
+        Block block = blockOf(key);                                               \
+        Octet x = LOAD(block, key, i % OCTETS) * tokenScales(block, key).SCALE;   \
+        uint at = i / OCTETS * TILE_STRIDE + OFFSET + i % OCTETS;                 \
+        tile[at] = x[0], tile[at + OCTETS] = x[1];                                \
+    }
+
+void stageTile(int first) {
+    barrier();
+    STAGE(loadKey, KEY_OCTETS, 0, x)
+    STAGE(loadValue, VALUE_OCTETS, 2 * KEY_OCTETS, y)
+    barrier();
+}
+
+#ifdef SUBGROUP
+Octet relayed[STEP]; // this lane's share of the WIDTH octets being handed round
+#define RETURN_RELAYED(LOAD)                                                      \
+    if (o % TEAMS == 0) relayed[s] = LOAD(block, key, o * TEAM + laneIndex());    \
+    return readLaneOctet(relayed[s], o % TEAMS * TEAM + teamLane());
+#else
+#define RETURN_RELAYED(LOAD)
+#endif
+
+#define DEFINE_STEP_READER(NAME, LOAD, OCTETS, OFFSET)                            \
+    Octet NAME(uint s, uint o) {                                                  \
+        uint octet = o * TEAM + teamLane();                                       \
+        if (TILE_KEYS != 0) {                                                     \
+            uint at = tileStep + s * TILE_STRIDE + OFFSET + min(octet, OCTETS - 1); \
+            return Octet(tile[at], tile[at + OCTETS]);                            \
+        }                                                                         \
+        int key = stepFirst + int(s);                                             \
+        Block block = blockInStep(key);                                           \
+        if (RELAY) { RETURN_RELAYED(LOAD) }                                       \
+        return LOAD(block, key, octet);                                           \
+    }
+DEFINE_STEP_READER(stepKey, loadKey, KEY_OCTETS, 0)
+DEFINE_STEP_READER(stepValue, loadValue, VALUE_OCTETS, 2 * KEY_OCTETS)
+
+vec2 stepScales(int key) {
+    if (TILE_KEYS != 0) return vec2(1);
+    return tokenScales(blockInStep(key), key);
+}
+
+void main() {
+    if (!beginTile(TEAMS * ROWS, teamIndex() * ROWS, false)) return;
+    uint inTile = 0;
+    [[dont_unroll]] for (int first = firstStep(); first < keysEnd; first += int(STEP)) {
+        if (TILE_KEYS != 0) {
+            if (inTile == 0) stageTile(first);
+            tileStep = inTile * TILE_STRIDE;
+            inTile = inTile + STEP == TILE_KEYS ? 0 : inTile + STEP;
+        }
+        beginStep(first);
+        attendStep();
+    }
+    endSteps();
+    storeRows();
+}

@@ -1,0 +1,194 @@
+// softmax.glsl: the online softmax that decode and prefill share.
+//
+// A team serves ROWS rows, with its lanes spread over the head dimension, and
+// takes STEP keys at a time. The lanes' partial dot products are summed so that
+// each logit ends in one lane: its hooks and its exponential are computed once.
+//
+// The kernel supplies the keys and values by defining stepKey and stepValue.
+// Reference: Attend in internal/reference.
+#ifndef SOFTMAX_GLSL
+#define SOFTMAX_GLSL
+
+#include "logits.glsl"
+#define ANGLES_BINDING 12
+#include "rope.glsl"
+
+layout(constant_id = 40) const uint STEP = 4;  // a power of two
+layout(constant_id = 41) const uint TILES = 1; // workgroups for each item and KV head
+layout(constant_id = 42) const uint QUERY_TYPE = F32;
+layout(constant_id = 43) const bool QUERY_ALIGNED = true;
+
+const uint GROUP = QUERY_HEADS / KV_HEADS;
+const uint LANE_KEYS = CEIL_DIV(KEY_OCTETS, TEAM);
+// Of a step's keys, lane l owns those that equal l modulo OWNERS.
+const uint OWNERS = TEAM < STEP ? TEAM : STEP, OWNED = STEP / OWNERS, OWNER_BITS = LOG2(OWNERS);
+const bool STEP_IN_ONE_BLOCK = BLOCK_SIZE % STEP == 0;
+
+DEFINE_INPUT(13, Query, query, QUERY_TYPE, QUERY_ALIGNED, 1)
+DEFINE_ROTATED(query)
+layout(binding = 4) restrict writeonly buffer Partials { vec4 partials[]; };
+layout(binding = 5) restrict writeonly buffer PartialLse { float partialLse[]; };
+
+Row rows[ROWS];
+Viewer viewers[ROWS];
+Octet queries[ROWS][LANE_KEYS];
+int stepFirst;
+Block stepBlock;
+
+// This lane's octet o of the key, or of the value, at stepFirst + s. For each
+// s, they are asked for in the order of o.
+Octet stepKey(uint s, uint o);
+Octet stepValue(uint s, uint o);
+// The dynamic scales that those leave out.
+vec2 stepScales(int key);
+
+Block blockInStep(int key) {
+    if (STEP_IN_ONE_BLOCK) return stepBlock;
+    return blockOf(key);
+}
+
+// beginTile finds the workgroup's work in a grid of (tile, KV head) by item,
+// and loads the team's queries. A tile is tileRows of the atom's rows, which
+// count token by token through the KV head's group; the team starts at its row
+// teamRow. It returns false, for the whole workgroup, if the tile is empty.
+bool beginTile(uint tileRows, uint teamRow, bool oneToken) {
+    loadItem(firstItem + gl_WorkGroupID.y);
+    kvHead = gl_WorkGroupID.x / TILES;
+    uint atomRows = oneToken ? GROUP : item.tokens * GROUP, tileRow = gl_WorkGroupID.x % TILES * tileRows;
+    if (!oneToken && tileRow >= atomRows) return false;
+
+    keysBegin = item.begin, keysEnd = item.end;
+    if (!oneToken && !inTree()) {
+        keysBegin = max(keysBegin, item.position + int(tileRow / GROUP) - behind + 1);
+        keysEnd = min(keysEnd, item.position + int((min(tileRow + tileRows, atomRows) - 1) / GROUP) + ahead);
+    }
+
+    float gain = queryGain() * headScales().x;
+    UNROLLED(r, ROWS) {
+        uint wanted = tileRow + teamRow + r, index = min(wanted, atomRows - 1);
+        rows[r] = Row(oneToken ? 0 : index / GROUP, kvHead * GROUP + index % GROUP, wanted < atomRows);
+        viewers[r] = viewerOf(rows[r]);
+        uint token = item.row - firstRow + rows[r].token, vector = querySkip + token * queryStride + rows[r].head * KEY_DIM;
+        UNROLLED(o, LANE_KEYS) {
+            uint octet = o * TEAM + teamLane(), last = min(octet, KEY_OCTETS - 1);
+            Octet q = queryRotated(vector, last, KEY_DIM - last * 8, angleSkip + token * 2 * ROPE_QUADS);
+            queries[r][o] = q * (octet < KEY_OCTETS ? gain : 0);
+        }
+    }
+    clearState();
+    return true;
+}
+
+// firstStep is where the steps start: on a multiple of STEP if that keeps each
+// in one block. It is keysEnd when there is no key.
+int firstStep() { return keysBegin >= keysEnd ? keysEnd : STEP_IN_ONE_BLOCK ? keysBegin & -int(STEP) : keysBegin; }
+
+void beginStep(int first) {
+    stepFirst = first;
+    if (STEP_IN_ONE_BLOCK) stepBlock = blockOf(first);
+}
+
+Column scores[STEP];
+
+// multiplyKeys leaves in scores[i] the dot products for the lane's i-th own key.
+void multiplyKeys() {
+    UNROLLED(s, STEP) UNROLLED(o, LANE_KEYS) {
+        Octet k = stepKey(s, o);
+        UNROLLED(r, ROWS) UNROLLED(i, 8) {
+            float a = queries[r][o][i / 4][i % 4], b = k[i / 4][i % 4];
+            scores[s].row[r] = o + i == 0 ? a * b : fma(a, b, scores[s].row[r]);
+        }
+    }
+    // Each round halves the keys that a lane holds, and doubles the lanes summed.
+    UNROLLED(bit, OWNER_BITS) UNROLLED(i, STEP / 2) if (i < STEP >> bit + 1) {
+        bool odd = (teamLane() >> bit & 1) != 0;
+        Column given, taken;
+        UNROLLED(r, ROWS) given.row[r] = odd ? scores[2 * i].row[r] : scores[2 * i + 1].row[r];
+        readLaneXor(given, 1u << bit, taken);
+        UNROLLED(r, ROWS) scores[i].row[r] = (odd ? scores[2 * i + 1].row[r] : scores[2 * i].row[r]) + taken.row[r];
+    }
+    UNROLLED(bit, TEAM_BITS - OWNER_BITS) addLaneXor(scores[0], OWNERS << bit);
+}
+
+// weighKeys turns scores into weights, and returns by how much the new peak
+// shrinks the earlier ones.
+void weighKeys(out Column shrink) {
+    Column next;
+    float valueScales[OWNED];
+    UNROLLED(r, ROWS) next.row[r] = peak.row[r];
+    UNROLLED(i, OWNED) {
+        int key = stepFirst + int(i * OWNERS + teamLane() % OWNERS);
+        vec2 scales = stepScales(key);
+        bool here = !PIECEWISE || blockInStep(key).here;
+        valueScales[i] = scales.y;
+        UNROLLED(r, ROWS) {
+            scores[i].row[r] = logitOf(viewers[r], key, scores[i].row[r] * scales.x, here);
+            next.row[r] = max(next.row[r], scores[i].row[r]);
+        }
+    }
+    UNROLLED(bit, OWNER_BITS) maxLaneXor(next, 1u << bit);
+
+    UNROLLED(r, ROWS) {
+        shrink.row[r] = exp2(peak.row[r] - next.row[r]);
+        peak.row[r] = next.row[r];
+        float sum = 0;
+        UNROLLED(i, OWNED) {
+            float weight = exp2(scores[i].row[r] - next.row[r]);
+            sum += weight;
+            scores[i].row[r] = weight * valueScales[i];
+        }
+        total.row[r] = fma(total.row[r], shrink.row[r], sum);
+    }
+}
+
+// addValues sums a step apart from the running sum, which costs nothing and
+// divides the rounding error of a long split by STEP.
+void addValues(Column shrink) {
+    Column weights[STEP];
+    UNROLLED(s, STEP) {
+        if (OWNERS > 1) readLane(scores[s / OWNERS], teamIndex() * TEAM + s % OWNERS, weights[s]);
+        else UNROLLED(r, ROWS) weights[s].row[r] = scores[s].row[r];
+    }
+    UNROLLED(o, LANE_VALUES) {
+        Octet sum[ROWS];
+        UNROLLED(s, STEP) {
+            Octet v = stepValue(s, o);
+            UNROLLED(r, ROWS) UNROLLED(i, 2)
+                sum[r][i] = s == 0 ? weights[s].row[r] * v[i] : fma(vec4(weights[s].row[r]), v[i], sum[r][i]);
+        }
+        UNROLLED(r, ROWS) UNROLLED(i, 2) weighted[r][o][i] = fma(weighted[r][o][i], vec4(shrink.row[r]), sum[r][i]);
+    }
+}
+
+// attendStep follows beginStep.
+void attendStep() {
+    Column shrink;
+    multiplyKeys();
+    weighKeys(shrink);
+    addValues(shrink);
+}
+
+// endSteps gives every lane the team's total; until then it has its own keys'.
+void endSteps() { UNROLLED(bit, OWNER_BITS) addLaneXor(total, 1u << bit); }
+
+// storePartial writes row r's normalised output and natural log-sum-exp.
+void storePartial(uint r, float gain) {
+    uint at = partialRow(rows[r]);
+    bool empty = total.row[r] == 0;
+    gain = empty ? 0 : gain / total.row[r];
+    UNROLLED(o, LANE_VALUES) UNROLLED(i, 2) {
+        uint octet = o * TEAM + teamLane();
+        if (octet < VALUE_OCTETS) partials[(at * VALUE_OCTETS + octet) * 2 + i] = weighted[r][o][i] * gain;
+    }
+    if (teamLane() == 0) partialLse[at] = empty ? HIDDEN : (peak.row[r] + log2(total.row[r])) * LN2;
+}
+
+void storeRows() {
+    float gain = headScales().y;
+    UNROLLED(r, ROWS) {
+        if (rows[r].real && item.partial < 0) storeResult(r, rows[r], gain);
+        if (rows[r].real && item.partial >= 0) storePartial(r, gain);
+    }
+}
+
+#endif

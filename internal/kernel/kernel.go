@@ -1,0 +1,90 @@
+// Package kernel turns a Go struct of specialization constants into a pipeline
+// of a built-in kernel, and finds that pipeline again without allocating.
+package kernel
+
+import (
+	"reflect"
+	"sync"
+
+	"github.com/vkattn/vkattn/engine"
+	"github.com/vkattn/vkattn/spirv"
+)
+
+// A Spec identifies one pipeline. A field tagged `glsl:"NAME"` sets that
+// specialization constant; untagged struct fields are searched for more.
+type Spec interface {
+	comparable
+	Module() Module
+}
+
+// A Module names a built-in kernel and how it must be run.
+type Module struct {
+	Name string
+	// Lanes, when above zero, selects the SUBGROUP variant at that subgroup size.
+	Lanes int
+	// Addresses selects the ADDRESS variant.
+	Addresses bool
+}
+
+// memo is also its own key in the device's shared values.
+type memo[S Spec] struct {
+	mu        sync.RWMutex
+	pipelines map[S]*engine.Pipeline
+}
+
+// Pipeline returns the pipeline for spec, compiling it on first use. Goroutines
+// may call it at once.
+func Pipeline[S Spec](dev *engine.Device, spec S) (*engine.Pipeline, error) {
+	m := dev.Shared((*memo[S])(nil), func() any {
+		return &memo[S]{pipelines: map[S]*engine.Pipeline{}}
+	}).(*memo[S])
+	m.mu.RLock()
+	pipeline := m.pipelines[spec]
+	m.mu.RUnlock()
+	if pipeline != nil {
+		return pipeline, nil
+	}
+	pipeline, err := compile(dev, spec.Module(), spec)
+	if err != nil {
+		return nil, err
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.pipelines[spec] = pipeline
+	return pipeline, nil
+}
+
+func compile(dev *engine.Device, m Module, spec any) (*engine.Pipeline, error) {
+	constants := map[string]any{}
+	collect(constants, reflect.ValueOf(spec))
+	var variants []string
+	if m.Lanes > 0 {
+		variants = append(variants, "SUBGROUP")
+		constants["LANES"] = m.Lanes
+	}
+	if m.Addresses {
+		variants = append(variants, "ADDRESS")
+	}
+	module, err := spirv.Builtin(m.Name, variants...)
+	if err != nil {
+		return nil, err
+	}
+	return dev.Pipeline(module, engine.PipelineOptions{Constants: constants, SubgroupSize: m.Lanes})
+}
+
+func collect(constants map[string]any, spec reflect.Value) {
+	for field, value := range spec.Fields() {
+		name, tagged := field.Tag.Lookup("glsl")
+		switch {
+		case !tagged && value.Kind() == reflect.Struct:
+			collect(constants, value)
+		case !tagged:
+		case value.CanInt():
+			constants[name] = int(value.Int())
+		case value.CanUint():
+			constants[name] = uint32(value.Uint())
+		default:
+			constants[name] = value.Bool()
+		}
+	}
+}

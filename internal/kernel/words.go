@@ -1,0 +1,10 @@
+package kernel
+
+import "unsafe"
+
+// As views bytes as values of T, which must hold no pointer and need no more
+// alignment than bytes has.
+func As[T any](bytes []byte) []T {
+	var value T
+	return unsafe.Slice((*T)(unsafe.Pointer(unsafe.SliceData(bytes))), len(bytes)/int(unsafe.Sizeof(value)))
+}

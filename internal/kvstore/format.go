@@ -1,0 +1,170 @@
+// Package kvstore owns the device memory of one layer's keys and values, and
+// records the kernels that move tokens in and out of it. It knows slots, not
+// sequences: slot s is token s%BlockSize of block s/BlockSize.
+//
+// Callers check slots before a kernel sees them. Goroutines may share a Store
+// for recording.
+package kvstore
+
+import (
+	"fmt"
+
+	"github.com/vkattn/vkattn/engine"
+	"github.com/vkattn/vkattn/internal/kernel"
+)
+
+// Limits of a Format.
+const (
+	MaxDim       = 576
+	MaxHeads     = 512
+	MaxBlockSize = 1024
+)
+
+// Octet is the number of elements that kernels load at once. Stored vectors
+// are padded with zeros to whole octets.
+const Octet = 8
+
+// Layout is the order of head, token (n) and dimension within a block.
+type Layout uint8
+
+// The layouts.
+const (
+	HND Layout = iota
+	NHD
+	HDN
+)
+
+// ScaleMode says how FP8 values are scaled. The values match glsl/store.glsl.
+type ScaleMode uint8
+
+// The scale modes.
+const (
+	NoScales      ScaleMode = iota
+	DynamicScales           // a key and a value scale for each token and head
+	StaticScales            // a key and a value scale for each head
+)
+
+// scaleBytes is the size of a key scale and a value scale.
+const scaleBytes = 8
+
+// A Format says how a block holds its tokens. Scales is NoScales exactly when
+// Type is not FP8.
+type Format struct {
+	Type      engine.DType
+	Layout    Layout
+	Scales    ScaleMode
+	BlockSize int
+	Heads     int
+	KeyDim    int
+	ValueDim  int
+}
+
+// IsFP8 reports whether t is stored with scales.
+func IsFP8(t engine.DType) bool { return t == engine.E4M3 || t == engine.E5M2 }
+
+// Check names the first field that is out of range.
+func (f Format) Check() error {
+	switch {
+	case !f.Type.IsFloat():
+		return fmt.Errorf("%w: cache type is %v, want f32, f16, bf16, e4m3 or e5m2", engine.ErrInvalid, f.Type)
+	case f.Layout > HDN:
+		return fmt.Errorf("%w: unknown cache layout %d", engine.ErrInvalid, f.Layout)
+	case IsFP8(f.Type) != (f.Scales != NoScales):
+		return fmt.Errorf("%w: scales go with e4m3 and e5m2 caches, and this one is %v", engine.ErrInvalid, f.Type)
+	}
+	for _, size := range []struct {
+		name         string
+		value, limit int
+	}{
+		{"block size", f.BlockSize, MaxBlockSize},
+		{"KV head count", f.Heads, MaxHeads},
+		{"head size", f.KeyDim, MaxDim},
+		{"value head size", f.ValueDim, MaxDim},
+	} {
+		if err := CheckSize(size.name, size.value, size.limit); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// CheckSize returns ErrInvalid for a value below 1 and ErrLimit for one above limit.
+func CheckSize(name string, value, limit int) error {
+	kind := engine.ErrInvalid
+	if value > limit {
+		kind = engine.ErrLimit
+	} else if value >= 1 {
+		return nil
+	}
+	return fmt.Errorf("%w: %s is %d, want 1 to %d", kind, name, value, limit)
+}
+
+// RecordBytes is the size of one token, in a block or as a packed record. A
+// record holds, head after head: the key and the value, each padded to whole
+// octets, then with dynamic scales the two float32 factors that decode them.
+func (f Format) RecordBytes() int {
+	bytes := (padded(f.KeyDim) + padded(f.ValueDim)) * f.Type.Size()
+	if f.Scales == DynamicScales {
+		bytes += scaleBytes
+	}
+	return f.Heads * bytes
+}
+
+// BlockBytes is the size of one block, scales included.
+func (f Format) BlockBytes() int64 { return int64(f.BlockSize) * int64(f.RecordBytes()) }
+
+func padded(dim int) int { return kernel.RoundUp(dim, Octet) }
+
+// shape is that of a tensor of blocks whose vectors have dim elements.
+func (f Format) shape(blocks, dim int) []int {
+	switch f.Layout {
+	case NHD:
+		return []int{blocks, f.BlockSize, f.Heads, padded(dim)}
+	case HDN:
+		return []int{blocks, f.Heads, padded(dim), f.BlockSize}
+	default:
+		return []int{blocks, f.Heads, f.BlockSize, padded(dim)}
+	}
+}
+
+// strides returns the elements between blocks, heads, tokens and dimensions.
+func (f Format) strides(dim int) (block, head, token, element int) {
+	width := padded(dim)
+	block = f.Heads * f.BlockSize * width
+	switch f.Layout {
+	case NHD:
+		return block, width, f.Heads * width, 1
+	case HDN:
+		return block, width * f.BlockSize, 1, f.BlockSize
+	default:
+		return block, width * f.BlockSize, width, 1
+	}
+}
+
+// Geometry is a store as glsl/store.glsl sees it.
+type Geometry struct {
+	Type             engine.DType `glsl:"STORE_TYPE"`
+	Scales           ScaleMode    `glsl:"SCALES"`
+	Aligned          bool         `glsl:"STORE_ALIGNED"`
+	BlockSize        int          `glsl:"BLOCK_SIZE"`
+	Heads            int          `glsl:"KV_HEADS"`
+	KeyDim           int          `glsl:"KEY_DIM"`
+	ValueDim         int          `glsl:"VALUE_DIM"`
+	KeyBlockStride   int          `glsl:"KEY_BLOCK_STRIDE"`
+	KeyHeadStride    int          `glsl:"KEY_HEAD_STRIDE"`
+	KeyTokenStride   int          `glsl:"KEY_TOKEN_STRIDE"`
+	ValueBlockStride int          `glsl:"VALUE_BLOCK_STRIDE"`
+	ValueHeadStride  int          `glsl:"VALUE_HEAD_STRIDE"`
+	ValueTokenStride int          `glsl:"VALUE_TOKEN_STRIDE"`
+	DimStride        int          `glsl:"DIM_STRIDE"`
+}
+
+func (f Format) geometry() Geometry {
+	g := Geometry{
+		Type: f.Type, Scales: f.Scales, Aligned: f.Layout != HDN,
+		BlockSize: f.BlockSize, Heads: f.Heads, KeyDim: f.KeyDim, ValueDim: f.ValueDim,
+	}
+	g.KeyBlockStride, g.KeyHeadStride, g.KeyTokenStride, g.DimStride = f.strides(f.KeyDim)
+	g.ValueBlockStride, g.ValueHeadStride, g.ValueTokenStride, _ = f.strides(f.ValueDim)
+	return g
+}

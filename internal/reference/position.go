@@ -1,0 +1,61 @@
+package reference
+
+import "math"
+
+// Rope is a rotary embedding of the first 2*len(Freqs) elements.
+type Rope struct {
+	Freqs       []float64
+	Interleaved bool
+}
+
+// Freqs returns the default frequencies for a rotary size.
+func Freqs(theta float64, dim int) []float64 {
+	freqs := make([]float64, dim/2)
+	for i := range freqs {
+		freqs[i] = math.Exp(-2 * float64(i) / float64(dim) * math.Log(theta))
+	}
+	return freqs
+}
+
+// Rotate returns x turned for a position.
+func (r Rope) Rotate(x []float32, position int) []float64 {
+	turned := make([]float64, len(x))
+	for d := range x {
+		turned[d] = float64(x[d])
+	}
+	for i, freq := range r.Freqs {
+		a, b := i, i+len(r.Freqs)
+		if r.Interleaved {
+			a, b = 2*i, 2*i+1
+		}
+		angle := float64(position) * freq
+		z := complex(turned[a], turned[b]) * complex(math.Cos(angle), math.Sin(angle))
+		turned[a], turned[b] = real(z), imag(z)
+	}
+	return turned
+}
+
+// Relative is T5's position bias. Table is [Buckets, heads].
+type Relative struct {
+	Table                []float32
+	Buckets, MaxDistance int
+	Bidirectional        bool
+}
+
+// bucket maps key position minus query position to a row of the table.
+func (r Relative) bucket(distance int) int {
+	buckets, offset, n := r.Buckets, 0, max(-distance, 0)
+	if r.Bidirectional {
+		buckets /= 2
+		if distance > 0 {
+			offset, n = buckets, distance
+		}
+	}
+	exact := buckets / 2
+	if n < exact {
+		return offset + n
+	}
+	// The small term keeps exact powers, such as 16 of 8 to 128, from rounding down.
+	far := math.Log(float64(n)/float64(exact))/math.Log(float64(r.MaxDistance)/float64(exact))*float64(buckets-exact) + 1e-9
+	return offset + min(exact+int(far), buckets-1)
+}
