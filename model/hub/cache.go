@@ -1,0 +1,139 @@
+package hub
+
+import (
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+)
+
+// Shared caches rely on the umask to decide who else may read and write.
+const (
+	folderMode = 0o777
+	fileMode   = 0o666
+)
+
+var commitPattern = regexp.MustCompile(`^[0-9a-f]{40}$`)
+
+// repoCache is one model's part of the hub cache:
+//
+//	blobs/HASH              contents; HASH.incomplete while they arrive
+//	refs/REVISION           the commit of a branch or tag
+//	snapshots/COMMIT/NAME   a link to a blob, or the file itself
+//	.no_exist/COMMIT/NAME   a note that the commit has no such file
+type repoCache struct {
+	dir        string
+	lockDir    string
+	noSymlinks bool
+}
+
+func newRepoCache(env environment, id string) repoCache {
+	name := "models--" + strings.ReplaceAll(id, "/", "--")
+	return repoCache{
+		dir:        filepath.Join(env.cacheDir, name),
+		lockDir:    filepath.Join(env.cacheDir, ".locks", name),
+		noSymlinks: env.noSymlinks,
+	}
+}
+
+func (c repoCache) blob(hash string) string       { return filepath.Join(c.dir, "blobs", hash) }
+func (c repoCache) snapshot(commit string) string { return filepath.Join(c.dir, "snapshots", commit) }
+func (c repoCache) file(commit, name string) string {
+	return filepath.Join(c.snapshot(commit), name)
+}
+
+// commit returns the commit that a revision last stood for.
+func (c repoCache) commit(revision string) (string, bool) {
+	if commitPattern.MatchString(revision) {
+		return revision, true
+	}
+	saved, err := os.ReadFile(filepath.Join(c.dir, "refs", revision))
+	commit := strings.TrimSpace(string(saved))
+	return commit, err == nil && commitPattern.MatchString(commit)
+}
+
+func (c repoCache) setCommit(revision, commit string) error {
+	if saved, _ := c.commit(revision); saved == commit {
+		return nil
+	}
+	return c.writeAtomically(filepath.Join(c.dir, "refs", revision), strings.NewReader(commit))
+}
+
+func (c repoCache) knownAbsent(commit, name string) bool {
+	return isFile(filepath.Join(c.dir, ".no_exist", commit, name))
+}
+
+func (c repoCache) markAbsent(commit, name string) error {
+	dir := filepath.Join(c.dir, ".no_exist", commit)
+	if err := os.MkdirAll(dir, folderMode); err != nil {
+		return err
+	}
+	return os.WriteFile(filepath.Join(dir, name), nil, fileMode)
+}
+
+// usable reports whether a snapshot has the files that no model runs without.
+func (c repoCache) usable(commit string) bool {
+	_, err := WeightFiles(c.snapshot(commit))
+	return err == nil && isFile(c.file(commit, configFile)) &&
+		(isFile(c.file(commit, "tokenizer.json")) || c.knownAbsent(commit, "tokenizer.json"))
+}
+
+// publish makes a blob appear at path. Without symbolic links, a fresh blob moves there and
+// an older one, which other snapshots may point to, is copied. The caller holds the blob's lock.
+func (c repoCache) publish(blob, path string, fresh bool) error {
+	if err := os.MkdirAll(filepath.Dir(path), folderMode); err != nil {
+		return err
+	}
+	// A link whose blob was deleted is in the way.
+	if err := os.Remove(path); err != nil && !errors.Is(err, os.ErrNotExist) {
+		return err
+	}
+	if target, err := filepath.Rel(filepath.Dir(path), blob); err == nil && !c.noSymlinks && os.Symlink(target, path) == nil {
+		return nil
+	}
+	if fresh {
+		return os.Rename(blob, path)
+	}
+	source, err := os.Open(blob)
+	if err != nil {
+		return err
+	}
+	return errors.Join(c.writeAtomically(path, source), source.Close())
+}
+
+// writeAtomically replaces path in one step, so that no reader sees part of it.
+// The draft lies outside refs and snapshots, where every file has a meaning.
+func (c repoCache) writeAtomically(path string, content io.Reader) error {
+	if err := os.MkdirAll(filepath.Dir(path), folderMode); err != nil {
+		return err
+	}
+	draft, err := os.OpenFile(filepath.Join(c.dir, rand.Text()+".tmp"), os.O_WRONLY|os.O_CREATE|os.O_EXCL, fileMode)
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(draft, content)
+	if err = errors.Join(err, draft.Close()); err == nil {
+		err = os.Rename(draft.Name(), path)
+	}
+	if err != nil {
+		return errors.Join(err, os.Remove(draft.Name()))
+	}
+	return nil
+}
+
+// cacheError explains a failure of the file system. It passes nil through.
+func cacheError(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("hub: cannot write the cache (HF_HUB_CACHE chooses its place): %w", err)
+}
+
+func isFile(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.Mode().IsRegular()
+}

@@ -1,0 +1,200 @@
+package hub_test
+
+import (
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/vkattn/vkattn/model/hub"
+)
+
+func requireFailure(t *testing.T, model string, want error, message string) {
+	t.Helper()
+	_, err := hub.Resolve(t.Context(), model, hub.Options{})
+	require.ErrorIs(t, err, want, model)
+	require.ErrorContains(t, err, message)
+}
+
+func TestCacheLayout(t *testing.T) {
+	h := newHub(t)
+	dir := h.resolve(t, modelID, hub.Options{})
+	assert.Equal(t, filepath.Join(h.cache, "snapshots", commit), dir)
+	assert.Equal(t, commit, read(t, h.cache, "refs", "main"))
+	assert.FileExists(t, filepath.Join(h.cache, ".no_exist", commit, "chat_template.jinja"))
+	if os.Symlink(dir, filepath.Join(t.TempDir(), "probe")) == nil {
+		target, err := os.Readlink(filepath.Join(dir, weights))
+		require.NoError(t, err)
+		assert.Equal(t, filepath.Join("..", "..", "blobs", largeHash(h.files[weights])), target)
+		assert.Equal(t, "{}", read(t, h.cache, "blobs", "9e26dfeeb6e641a33dae4961196235bdb965b21b")) // from git hash-object
+	}
+
+	h.takeRequests()
+	assert.Equal(t, dir, h.resolve(t, modelID, hub.Options{}))
+	assert.Equal(t, dir, h.resolve(t, modelID+"@"+commit, hub.Options{}))
+	assert.Empty(t, h.takeRequests(), "a cached model needs no network")
+
+	assert.Equal(t, dir, h.resolve(t, modelID+"@refs/pr/1", hub.Options{}))
+	assert.Equal(t, commit, read(t, h.cache, "refs", "refs", "pr", "1"))
+}
+
+func TestCacheLocation(t *testing.T) {
+	h, root := newHub(t), t.TempDir()
+	t.Setenv("HOME", root)
+	t.Setenv("USERPROFILE", root)
+	t.Setenv("HF_HOME", "")
+	for _, step := range [][3]string{ // each overrides those before it
+		{"XDG_CACHE_HOME", "", ".cache/huggingface/hub"},
+		{"XDG_CACHE_HOME", filepath.Join(root, "x"), "x/huggingface/hub"},
+		{"HF_HOME", "~/home", "home/hub"},
+		{"HF_HUB_CACHE", filepath.Join(root, "c"), "c"},
+	} {
+		t.Setenv(step[0], step[1])
+		assert.Equal(t, filepath.Join(root, step[2], "models--owner--tiny", "snapshots", commit), h.resolve(t, modelID, hub.Options{}))
+	}
+}
+
+func TestWithoutSymlinks(t *testing.T) {
+	h := newHub(t)
+	t.Setenv("HF_HUB_DISABLE_SYMLINKS", "1")
+	write(t, "{}", h.cache, "blobs", gitHash("{}"))
+	dir := h.resolve(t, modelID, hub.Options{})
+	entries, err := os.ReadDir(dir)
+	require.NoError(t, err)
+	for _, entry := range entries {
+		assert.True(t, entry.Type().IsRegular(), entry.Name())
+	}
+	assert.FileExists(t, filepath.Join(h.cache, "blobs", gitHash("{}")), "another snapshot may need it")
+	assert.NoFileExists(t, filepath.Join(h.cache, "blobs", largeHash(h.files[weights])), "weights are stored once")
+}
+
+func TestSnapshotFromAnotherClient(t *testing.T) {
+	h := newHub(t)
+	write(t, commit, h.cache, "refs", "main")
+	for _, name := range []string{"config.json", "tokenizer.json", weights} {
+		write(t, h.files[name], h.cache, "snapshots", commit, name)
+	}
+	h.setIntercept(func(w http.ResponseWriter, _ request) bool { return refuse(w, http.StatusBadGateway, "") })
+	dir, err := hub.Resolve(t.Context(), modelID, hub.Options{})
+	require.NoError(t, err, "the model works without its optional files")
+
+	h.setIntercept(nil)
+	assert.Equal(t, dir, h.resolve(t, modelID, hub.Options{}))
+	assert.Empty(t, h.takeRanges())
+}
+
+func TestDeletedBlobsComeBack(t *testing.T) {
+	h := newHub(t)
+	h.resolve(t, modelID, hub.Options{})
+	require.NoError(t, os.RemoveAll(filepath.Join(h.cache, "blobs")))
+	h.resolve(t, modelID, hub.Options{})
+}
+
+func TestRefresh(t *testing.T) {
+	h := newHub(t)
+	old := h.resolve(t, modelID, hub.Options{})
+	h.commit, h.files[weights] = strings.Repeat("2", 40), "retrained"
+	h.setIntercept(func(w http.ResponseWriter, r request) bool {
+		return r.file == weights && refuse(w, http.StatusBadGateway, "")
+	})
+	_, err := hub.Resolve(t.Context(), modelID, hub.Options{Refresh: true})
+	require.ErrorIs(t, err, hub.ErrNetwork)
+	dir, err := hub.Resolve(t.Context(), modelID, hub.Options{})
+	require.NoError(t, err)
+	assert.Equal(t, old, dir, "a failed refresh keeps the old commit")
+
+	h.setIntercept(nil)
+	assert.Equal(t, h.commit, filepath.Base(h.resolve(t, modelID, hub.Options{Refresh: true})))
+}
+
+func TestShards(t *testing.T) {
+	h := newHub(t)
+	delete(h.files, weights)
+	requireFailure(t, modelID, hub.ErrNoWeights, "neither model.safetensors nor")
+
+	h.files[index] = `{"weight_map": {"a": "1.safetensors", "b": "part/2.safetensors", "c": "1.safetensors"}}`
+	h.files["1.safetensors"] = "first"
+	requireFailure(t, modelID, hub.ErrNoWeights, "lacks part/2.safetensors")
+
+	h.files["part/2.safetensors"] = "second"
+	dir := h.resolve(t, modelID, hub.Options{})
+	files, err := hub.WeightFiles(dir)
+	require.NoError(t, err)
+	assert.Equal(t, []string{filepath.Join(dir, "1.safetensors"), filepath.Join(dir, "part", "2.safetensors")}, files)
+}
+
+func TestDownloadedIndexStaysInside(t *testing.T) {
+	h := newHub(t)
+	delete(h.files, weights)
+	h.files[index] = `{"weight_map": {"a": "../out.safetensors"}}`
+	requireFailure(t, modelID, hub.ErrCorrupt, "../out.safetensors")
+	for _, r := range h.takeRequests() {
+		assert.NotContains(t, r.URL.Path, "out.safetensors")
+	}
+}
+
+func TestTokenStaysWithTheEndpoint(t *testing.T) {
+	for _, variable := range []string{"", "from-variable"} {
+		h, want := newHub(t), "Bearer from-file"
+		write(t, "from-file\r\n", os.Getenv("HF_HOME"), "token")
+		if t.Setenv("HF_TOKEN", variable); variable != "" {
+			want = "Bearer " + variable
+		}
+		h.resolve(t, modelID, hub.Options{})
+		seen := map[bool]bool{}
+		for _, r := range h.takeRequests() {
+			seen[r.storage] = true
+			assert.Equal(t, map[bool]string{false: want}[r.storage], r.Header.Get("Authorization"))
+		}
+		assert.Len(t, seen, 2)
+	}
+}
+
+func TestFolders(t *testing.T) {
+	h := newHub(t)
+	t.Chdir(t.TempDir())
+	write(t, "{}", modelID, "config.json")
+	dir, err := hub.Resolve(t.Context(), modelID, hub.Options{})
+	require.NoError(t, err)
+	assert.Equal(t, modelID, dir)
+
+	requireFailure(t, modelID+"/config.json", hub.ErrNoFolder, "is a file")
+	for _, path := range []string{"", "./tiny", "../tiny", "/no/such/tiny", "a/b/c", "owner/tny/", `C:\models\tiny`, "~/no such folder"} {
+		requireFailure(t, path, hub.ErrNoFolder, "not a Hugging Face id")
+	}
+	assert.Empty(t, h.takeRequests())
+	requireFailure(t, "owner/tny", hub.ErrUnknownModel, `no folder "owner/tny" either`)
+}
+
+func TestRefusals(t *testing.T) {
+	h := newHub(t)
+	requireFailure(t, "owner/other", hub.ErrUnknownModel, "if the model is private, set HF_TOKEN")
+	requireFailure(t, modelID+"@v9", hub.ErrUnknownModel, `no revision "v9"`)
+	requireFailure(t, modelID+"@../main", hub.ErrUnknownModel, "not a branch")
+
+	h.setIntercept(func(w http.ResponseWriter, _ request) bool { return refuse(w, http.StatusForbidden, "GatedRepo") })
+	requireFailure(t, modelID, hub.ErrGated, "accept the terms at "+h.api.URL+"/"+modelID)
+	h.setIntercept(func(w http.ResponseWriter, _ request) bool { return refuse(w, http.StatusNotFound, "") })
+	requireFailure(t, modelID, hub.ErrUnknownModel, "no config.json")
+	h.setIntercept(func(w http.ResponseWriter, _ request) bool {
+		w.Header().Set("X-Repo-Commit", commit)
+		w.Header().Set("Etag", "../name")
+		return sendPart(w, "", 0)
+	})
+	requireFailure(t, modelID, hub.ErrNetwork, "no valid commit, hash and size")
+
+	h.api.Close()
+	requireFailure(t, modelID, hub.ErrNetwork, h.api.Listener.Addr().String())
+	assert.NoDirExists(t, h.cache)
+}
+
+func TestOffline(t *testing.T) {
+	h := newHub(t)
+	t.Setenv("HF_HUB_OFFLINE", "true")
+	requireFailure(t, modelID, hub.ErrNetwork, "HF_HUB_OFFLINE is set")
+	assert.Empty(t, h.takeRequests())
+}
