@@ -1,0 +1,152 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/vkattn/vkattn/engine/internal/vk"
+)
+
+// Semaphore is a VkSemaphore of the device. It is plain data.
+type Semaphore struct {
+	Handle uint64
+	Value  uint64 // of a timeline semaphore; 0 for a binary one
+}
+
+// Sync ties a submission to the application's other work. It is plain data.
+type Sync struct {
+	Wait   []Semaphore // before the first command starts
+	Signal []Semaphore // when the last has finished
+}
+
+func setSemaphores(dst *vk.Semaphores, list []Semaphore) {
+	*dst = vk.Semaphores{Handles: dst.Handles[:0], Values: dst.Values[:0], Stages: dst.Stages[:0]}
+	for _, s := range list {
+		dst.Handles = append(dst.Handles, vk.Handle(s.Handle))
+		dst.Values = append(dst.Values, s.Value)
+		dst.Stages = append(dst.Stages, vk.PipelineStageAllCommandsBit)
+		dst.Timeline = dst.Timeline || s.Value != 0
+	}
+}
+
+// Start queues the whole recording and returns without waiting for it; follow it with
+// [Recording.Wait] or [Recording.Poll]. Many recordings may be in flight, and they run in the
+// order of their Start. Only a [Recording.Host] function makes Start block, until the last one
+// has run. After an error the Signal semaphores are not signalled.
+func (r *Recording) Start(ctx context.Context, sync Sync) error {
+	if err := r.enter(); err != nil {
+		return err
+	}
+	defer r.dev.leave()
+	null := func(s Semaphore) bool { return s.Handle == 0 }
+	if slices.ContainsFunc(sync.Wait, null) || slices.ContainsFunc(sync.Signal, null) {
+		return fmt.Errorf("%w: a semaphore's handle is null", ErrInvalid)
+	}
+	if err := r.begin(ctx, sync); err != nil {
+		return err
+	}
+	return r.fail(r.queueAll(ctx))
+}
+
+func (r *recorder) queueAll(ctx context.Context) error {
+	for i := range r.pieces {
+		if r.pieces[i].host == nil {
+			continue
+		}
+		if err := r.queue(ctx, i+1); err != nil {
+			return err
+		}
+		if err := r.await(ctx); err != nil {
+			return err
+		}
+		if err := r.settle(ctx); err != nil {
+			return err
+		}
+	}
+	return r.queue(ctx, len(r.pieces))
+}
+
+// Wait finishes the submission that Start or Advance began, fills its downloads and returns its
+// outcome. If ctx ends first, the submission goes on and Wait may be called again.
+func (r *Recording) Wait(ctx context.Context) error {
+	if err := r.enter(); err != nil {
+		return err
+	}
+	defer r.dev.leave()
+	if r.state != running {
+		return r.outcome()
+	}
+	if err := contextError(ctx); err != nil {
+		return err
+	}
+	err := r.finish(ctx)
+	if r.state == running && errors.Is(err, ctx.Err()) {
+		return err
+	}
+	return r.fail(err)
+}
+
+func (r *recorder) outcome() error {
+	if r.state == completed || r.failure != nil {
+		return r.failure
+	}
+	return fmt.Errorf("%w: the recording was not started", ErrInvalid)
+}
+
+// Poll is Wait without blocking: it reports whether the submission has completed.
+// After Advance, it queues the next piece as Advance does.
+func (r *Recording) Poll(ctx context.Context) (done bool, err error) {
+	if err := r.enter(); err != nil {
+		return false, err
+	}
+	defer r.dev.leave()
+	if r.state != running {
+		return r.state == completed, r.outcome()
+	}
+	return r.step(ctx)
+}
+
+// Advance runs the recording one piece of [Options.WorkBudget] at a time, and never waits for
+// the device. Call it once a frame: it begins a submission if none is running, and queues the
+// next piece if the last has finished, so the frame's own work is never behind more than one.
+// It reports true when the submission has completed; a further call begins another.
+//
+// Other recordings run between the pieces, so they must not depend on this one until it is done.
+func (r *Recording) Advance(ctx context.Context) (done bool, err error) {
+	if err := r.enter(); err != nil {
+		return false, err
+	}
+	defer r.dev.leave()
+	if r.state != running {
+		if free, err := r.poll(0); !free {
+			return false, err
+		}
+		if err := r.begin(ctx, Sync{}); err != nil {
+			return false, err
+		}
+	}
+	return r.step(ctx)
+}
+
+func (r *recorder) step(ctx context.Context) (done bool, err error) {
+	if err := contextError(ctx); err != nil {
+		return false, r.fail(err)
+	}
+	if free, err := r.poll(0); !free {
+		return false, r.fail(err)
+	}
+	if err := r.settle(ctx); err != nil || r.state == completed {
+		return err == nil, r.fail(err)
+	}
+	return false, r.fail(r.queue(ctx, r.queued+1))
+}
+
+// Pieces returns the number of queue submissions that the recording is cut into.
+func (r *Recording) Pieces() int {
+	if r == nil || r.recorder == nil {
+		return 0
+	}
+	return len(r.pieces)
+}

@@ -1,0 +1,335 @@
+package engine
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"unsafe"
+
+	"github.com/vkattn/vkattn/engine/internal/vk"
+)
+
+const (
+	// granule aligns and sizes every suballocation. No binding alignment and no non-coherent
+	// atom is larger, so neighbours never share an atom.
+	granule = 256
+	// padding is what a shader may touch past the end of its data: the rest of a uvec4.
+	padding = 16
+
+	// Shared blocks double from minBlock to maxBlock. Larger requests get a block of their own.
+	minBlock = 4 << 20
+	maxBlock = 64 << 20
+)
+
+// purpose selects a kind of memory.
+type purpose uint8
+
+const (
+	forShaders purpose = iota
+	forUpload
+	forReadback
+	purposes
+)
+
+// block is one VkDeviceMemory under one VkBuffer.
+type block struct {
+	purpose        purpose
+	memory, buffer vk.Handle
+	size           int64
+	flags          uint32 // VkMemoryPropertyFlags
+	address        uint64
+	mapped         []byte // nil if the host does not reach it
+	free           freeList
+	used           int64
+}
+
+// storage is the memory behind a tensor and its views, or behind a part of an arena.
+type storage struct {
+	dev     *Device
+	block   *block // nil for a buffer of the host's
+	buffer  vk.Handle
+	offset  int64 // in buffer
+	size    int64
+	address uint64
+	pooled  bool // part of an arena
+
+	// generation rises when an arena is reset, which outdates the ranges cut from it.
+	generation atomic.Uint32
+	closed     atomic.Bool
+	pins       int // submissions and host copies under way; guarded by allocator.mu
+}
+
+// mapped returns the storage as the host sees it, or nil.
+func (s *storage) mapped() []byte {
+	if s.block == nil || s.block.mapped == nil {
+		return nil
+	}
+	return s.block.mapped[s.offset : s.offset+s.size]
+}
+
+// allocator cuts storage from a few large blocks. Its callers have entered the device.
+type allocator struct {
+	dev      *Device
+	unified  bool // the host shares the shaders' memory, so that it may be mapped
+	reserved atomic.Int64
+
+	mu          sync.Mutex
+	blocks      [purposes][]*block
+	placeholder atomic.Pointer[storage]
+}
+
+func (a *allocator) init(d *Device) {
+	a.dev = d
+	a.unified = !d.baseline && (d.info.Kind == Integrated || d.info.Kind == CPU)
+}
+
+// allocate returns storage of at least size bytes, which is at most AllocationBytes.
+func (a *allocator) allocate(p purpose, size int64) (*storage, error) {
+	size = roundUp(max(size, 1), granule)
+	s, err := a.take(p, size)
+	if errors.Is(err, ErrOutOfMemory) && a.reclaim() {
+		s, err = a.take(p, size)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("allocate %d bytes, with %d of %d reserved: %w", size, a.reserved.Load(), a.dev.info.Memory, err)
+	}
+	return s, nil
+}
+
+func (a *allocator) take(p purpose, size int64) (*storage, error) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	blockSize := int64(minBlock)
+	for _, b := range a.blocks[p] {
+		if s := a.cut(b, size); s != nil {
+			return s, nil
+		}
+		blockSize = min(max(blockSize, 2*b.size), maxBlock)
+	}
+	if size > blockSize/2 {
+		blockSize = size
+	}
+	b, err := a.newBlock(p, blockSize)
+	if errors.Is(err, ErrOutOfMemory) && blockSize > size {
+		b, err = a.newBlock(p, size)
+	}
+	if err != nil {
+		return nil, err
+	}
+	a.blocks[p] = append(a.blocks[p], b)
+	return a.cut(b, size), nil
+}
+
+func (a *allocator) cut(b *block, size int64) *storage {
+	offset, ok := b.free.take(size)
+	if !ok {
+		return nil
+	}
+	b.used += size
+	s := &storage{dev: a.dev, block: b, buffer: b.buffer, offset: offset, size: size}
+	if b.address != 0 {
+		s.address = b.address + uint64(offset)
+	}
+	return s
+}
+
+// reclaim gives back idle recordings and empty blocks, and reports whether there were any.
+func (a *allocator) reclaim() bool {
+	recordings := a.dev.pool.dropIdle()
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	before := a.reserved.Load()
+	for p := range purposes {
+		a.dropEmpty(p, nil)
+	}
+	return recordings || a.reserved.Load() < before
+}
+
+func (a *allocator) dropEmpty(p purpose, keep *block) {
+	a.blocks[p] = slices.DeleteFunc(a.blocks[p], func(b *block) bool {
+		if b.used > 0 || b == keep {
+			return false
+		}
+		a.destroyBlock(b)
+		return true
+	})
+}
+
+// memoryType returns the best of the allowed memory types for p, or -1.
+func (a *allocator) memoryType(p purpose, allowed uint32) int {
+	const (
+		local    = vk.MemoryPropertyDeviceLocalBit
+		visible  = vk.MemoryPropertyHostVisibleBit
+		coherent = vk.MemoryPropertyHostCoherentBit
+		cached   = vk.MemoryPropertyHostCachedBit
+		ordinary = local | visible | coherent | cached // not lazy, protected or a vendor's debugging aid
+	)
+	type wish struct{ with, without uint32 }
+	var wishes []wish
+	switch {
+	case p == forUpload: // the mappable window of device memory is small: leave it alone
+		wishes = []wish{{visible | coherent, local}, {visible, local}, {visible | coherent, 0}, {visible, 0}}
+	case p == forReadback: // uncached reads crawl
+		wishes = []wish{{visible | cached | coherent, 0}, {visible | cached, 0}, {visible, local}, {visible, 0}}
+	case a.unified:
+		wishes = []wish{{ordinary, 0}, {local, 0}, {0, 0}}
+	default:
+		wishes = []wish{{local, visible}, {local, 0}, {0, 0}}
+	}
+	memory := &a.dev.adapter.memory
+	for _, w := range wishes {
+		for i, t := range memory.MemoryTypes[:memory.MemoryTypeCount] {
+			if f := t.PropertyFlags; allowed>>i&1 != 0 && f&w.with == w.with && f&(w.without|^uint32(ordinary)) == 0 {
+				return i
+			}
+		}
+	}
+	return -1
+}
+
+func (a *allocator) newBlock(p purpose, size int64) (*block, error) {
+	d := a.dev
+	info := vk.BufferCreateInfo{
+		SType: vk.StructureTypeBufferCreateInfo, Size: uint64(size),
+		Usage: vk.BufferUsageTransferSrcBit | vk.BufferUsageTransferDstBit,
+	}
+	addressed := p == forShaders && d.info.Features.Addresses
+	if p == forShaders {
+		info.Usage |= vk.BufferUsageStorageBufferBit
+	}
+	if addressed {
+		info.Usage |= vk.BufferUsageShaderDeviceAddressBit
+	}
+	buffer, err := d.create(vk.CreateBuffer, unsafe.Pointer(&info))
+	if err != nil {
+		return nil, err
+	}
+	b := &block{purpose: p, buffer: buffer, size: size, free: freeList{{0, size}}}
+	a.reserved.Add(size)
+	if err := a.back(b, addressed); err != nil {
+		a.destroyBlock(b)
+		return nil, err
+	}
+	return b, nil
+}
+
+// back gives a block's buffer its memory.
+func (a *allocator) back(b *block, addressed bool) error {
+	d := a.dev
+	var need vk.MemoryRequirements
+	d.vk.Call(vk.GetBufferMemoryRequirements, d.handle, b.buffer, uintptr(unsafe.Pointer(&need)))
+	index := a.memoryType(b.purpose, need.MemoryTypeBits)
+	if index < 0 {
+		return fmt.Errorf("%w: %s has no memory type for buffers", ErrUnsupported, d.info.Name)
+	}
+	kind := d.adapter.memory.MemoryTypes[index]
+	if heap := d.adapter.memory.MemoryHeaps[kind.HeapIndex].Size; need.Size > heap {
+		return fmt.Errorf("%w: the heap has %d bytes", ErrOutOfMemory, heap)
+	}
+	b.flags = kind.PropertyFlags
+	info := vk.MemoryAllocateInfo{SType: vk.StructureTypeMemoryAllocateInfo, AllocationSize: need.Size, MemoryTypeIndex: uint32(index)}
+	if addressed {
+		vk.Chain(&info.PNext, &vk.MemoryAllocateFlagsInfo{Flags: vk.MemoryAllocateDeviceAddressBit}, vk.StructureTypeMemoryAllocateFlagsInfo)
+	}
+	var err error
+	if b.memory, err = d.create(vk.AllocateMemory, unsafe.Pointer(&info)); err != nil {
+		return err
+	}
+	if err := d.check(vk.BindBufferMemory, d.vk.Call(vk.BindBufferMemory, d.handle, b.buffer, b.memory, 0)); err != nil {
+		return err
+	}
+	if addressed {
+		b.address = d.vk.Address(d.handle, b.buffer)
+	}
+	const direct = vk.MemoryPropertyHostVisibleBit | vk.MemoryPropertyHostCoherentBit
+	if b.purpose == forShaders && (!a.unified || b.flags&direct != direct) {
+		return nil
+	}
+	var start *byte
+	r := d.vk.Call(vk.MapMemory, d.handle, b.memory, 0, uintptr(b.size), 0, uintptr(unsafe.Pointer(&start)))
+	if r >= 0 {
+		b.mapped = unsafe.Slice(start, b.size)
+	}
+	return d.check(vk.MapMemory, r)
+}
+
+func (a *allocator) destroyBlock(b *block) {
+	a.dev.destroy(vk.DestroyBuffer, b.buffer)
+	a.dev.destroy(vk.FreeMemory, b.memory)
+	a.reserved.Add(-b.size)
+}
+
+// release closes s, and reports whether it was open. Its memory is freed with its last pin.
+func (a *allocator) release(s *storage) bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if s.closed.Swap(true) {
+		return false
+	}
+	a.collect(s)
+	return true
+}
+
+// collect frees s if it is closed and unpinned. One empty block is kept, so that tensors that
+// come and go do not reach the driver. The caller holds a.mu.
+func (a *allocator) collect(s *storage) {
+	b := s.block
+	if b == nil || s.pins > 0 || !s.closed.Load() {
+		return
+	}
+	b.free.give(extent{s.offset, s.size})
+	if b.used -= s.size; b.used > 0 {
+		return
+	}
+	if b.size > maxBlock {
+		a.dropEmpty(b.purpose, nil)
+	} else {
+		a.dropEmpty(b.purpose, b)
+	}
+}
+
+// pin keeps the memory of all the ranges from being reused until unpin, or fails and pins none.
+func (a *allocator) pin(ranges []Range) error {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for _, r := range ranges {
+		if err := r.alive(); err != nil {
+			return err
+		}
+	}
+	for _, r := range ranges {
+		r.storage.pins++
+	}
+	return nil
+}
+
+// pinIdle pins r only if it is open and nothing else has pinned it.
+func (a *allocator) pinIdle(r Range) bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if r.storage.pins > 0 || r.storage.closed.Load() {
+		return false
+	}
+	r.storage.pins++
+	return true
+}
+
+func (a *allocator) unpin(ranges ...Range) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for _, r := range ranges {
+		r.storage.pins--
+		a.collect(r.storage)
+	}
+}
+
+func (a *allocator) destroy() {
+	for p, blocks := range a.blocks {
+		for _, b := range blocks {
+			a.destroyBlock(b)
+		}
+		a.blocks[p] = nil
+	}
+}
