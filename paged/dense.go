@@ -1,6 +1,7 @@
 package paged
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -27,7 +28,7 @@ func (s *Sequence) Held(layer int) int {
 // as k has rows, into dense k and v with the shapes and types of [Layer.Write].
 // FP8 scales are applied. The tokens are those that are last at each Submit.
 func (s *Sequence) Export(rec *engine.Recording, layer int, k, v *engine.Tensor) {
-	fail(rec, s.export(rec, layer, k, v))
+	rec.Fail(s.export(rec, layer, k, v))
 }
 
 func (s *Sequence) export(rec *engine.Recording, layer int, k, v *engine.Tensor) error {
@@ -96,8 +97,19 @@ func (c *Cache) Import(ctx context.Context, length int, keys, values []*engine.T
 	if err := c.checkCovered(engine.ErrInvalid, length, firsts); err != nil {
 		return nil, err
 	}
+	return c.importRows(ctx, length, firsts, rows)
+}
 
-	if err := ctx.Err(); err != nil {
+// importRows records before it takes blocks, so that a bad tensor evicts nothing.
+func (c *Cache) importRows(ctx context.Context, length int, firsts []int, rows [][2]kvstore.Rows) (*Sequence, error) {
+	rec := c.dev.Record()
+	defer func() { _ = rec.Close() }() // Submit reports every error
+	slots := make([]slotList, len(c.stores))
+	for layer, store := range c.stores {
+		slots[layer] = make(slotList, length-firsts[layer])
+		store.Scatter(rec, part(rec.Input(&slots[layer]), 0, len(slots[layer])), rows[layer][0], rows[layer][1], kvstore.Rotation{})
+	}
+	if err := cmp.Or(rec.Err(), ctx.Err()); err != nil {
 		return nil, err
 	}
 	c.mu.Lock()
@@ -106,12 +118,10 @@ func (c *Cache) Import(ctx context.Context, length int, keys, values []*engine.T
 	if err != nil {
 		return nil, err
 	}
-	rec := c.dev.Record()
-	for layer, store := range c.stores {
-		slots := c.appendSlots(nil, seq.list, layer, firsts[layer], length)
-		store.Scatter(rec, part(rec.Input(&slots), 0, len(slots)), rows[layer][0], rows[layer][1], kvstore.Rotation{})
+	for layer := range slots {
+		slots[layer] = c.appendSlots(slots[layer][:0], seq.list, layer, firsts[layer], length)
 	}
-	if err := errors.Join(rec.Submit(ctx), rec.Close()); err != nil {
+	if err := rec.Submit(ctx); err != nil {
 		return nil, errors.Join(err, seq.Free())
 	}
 	return seq, nil

@@ -74,19 +74,12 @@ func tokensIn(t *engine.Tensor) int {
 	return t.Dim(0)
 }
 
-// fail makes err, if any, the recording's error.
-func fail(rec *engine.Recording, err error) {
-	if err != nil {
-		rec.Fail(err)
-	}
-}
-
 // Write records this layer's part of a step: the copy of shared blocks, then
 // the storing of the batch's new keys and values. K is f32, f16 or bf16, shaped
 // [tokens, KVHeads, HeadDim] or [tokens, KVHeads*HeadDim], and v likewise with
 // ValueDim. The attention package does this itself.
 func (l Layer) Write(rec *engine.Recording, batch *Batch, k, v *engine.Tensor) {
-	fail(rec, l.write(rec, batch, k, v, false))
+	rec.Fail(l.write(rec, batch, k, v, false))
 }
 
 // write lets k and v have spare rows at the end if padded is set.
@@ -177,7 +170,7 @@ func (l Layer) WriteSlots(rec *engine.Recording, slots []int32, k, v *engine.Ten
 		list := slotList(slices.Clone(slots))
 		err = p.scatter(rec, rec.Input(&list), len(slots), k, v)
 	}
-	fail(rec, err)
+	rec.Fail(err)
 }
 
 // WriteSlotTensor is [Layer.WriteSlots] for an I32 tensor whose first entries
@@ -194,7 +187,7 @@ func (l Layer) WriteSlotTensor(rec *engine.Recording, slots, k, v *engine.Tensor
 	if err == nil {
 		err = p.scatter(rec, slots.Range(), tokensIn(k), k, v)
 	}
-	fail(rec, err)
+	rec.Fail(err)
 }
 
 func (p parts) scatter(rec *engine.Recording, slots engine.Range, tokens int, k, v *engine.Tensor) error {

@@ -186,7 +186,7 @@ func (r *Rows) open(copyRoom int) (*Batch, error) {
 // not stored. It returns the layer, whose Tensors are its whole keys and values.
 func (r *Rows) Update(rec *engine.Recording, layer int, k, v *engine.Tensor) Layer {
 	l := r.cache.Layer(layer)
-	fail(rec, l.write(rec, r.batch, k, v, true))
+	rec.Fail(l.write(rec, r.batch, k, v, true))
 	return l
 }
 
