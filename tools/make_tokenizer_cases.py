@@ -250,21 +250,25 @@ def record(tokenizer: Tokenizer, texts: list[str], random_decodes: int) -> list[
 
 
 TEMPLATES = {
-    "turns": "{% for m in messages %}{% if loop.first and m['role'] != 'system' %}{{ '[system]\\nBe brief.\\n' }}{% endif %}"
+    "turns": "{% for m in messages %}{% if loop.first and m['role'] != 'system' %}"
+    "{{ '[system]\\nBe brief.\\n' }}{% endif %}"
     "{{ '[' + m['role'] + ']\\n' + m['content'] | trim + eos_token + '\\n' }}{% endfor %}"
     "{% if add_generation_prompt %}{{ '[assistant]\\n' }}{% endif %}",
     "block whitespace": "  {% if true %}\n{{ bos_token }}\n  {% endif %}\n{% for m in messages %}\n  {# a note #}\n"
-    "\t{% if m.role == 'user' %}  \n  Q: {{ m.content }}\n    {% else %}\nA: {{ m.content }} {% endif %}\n{% endfor %}\nend\n\n",
+    "\t{% if m.role == 'user' %}  \n  Q: {{ m.content }}\n    "
+    "{% else %}\nA: {{ m.content }} {% endif %}\n{% endfor %}\nend\n\n",
     "trim marks": "{%- for m in messages -%}\n  {{- m.role | upper }} :  {{ m.content -}} \n ;\n{%- endfor %}\n\n.\n",
     "adjacent tags": "a {{ 1 }}{%- if true %}{{ 2 }}\n b\n  {{ 3 }}{% endif -%}{{ 4 }} c\n  {%+ if true +%}\n"
     '{% endif %}\n {% raw %}\n{{ "\\n" }}\n  {% endraw %}\n{{ \'%}\' ~ "}}" }} {#- it\'s -#} d',
-    "alternation": "{% if messages[0].role == 'system' %}{% set rest = messages[1:] %}{% else %}{% set rest = messages %}"
+    "alternation": "{% if messages[0].role == 'system' %}"
+    "{% set rest = messages[1:] %}{% else %}{% set rest = messages %}"
     "{% endif %}{% for m in rest %}{% if (m.role == 'user') != (loop.index0 % 2 == 0) %}"
     "{{ raise_exception('turns must alternate') }}{% endif %}{{ m.content.strip() ~ '|' }}{% endfor %}",
     "reasoning": "{%- set state = namespace(last=-1) %}\n{%- for m in messages[::-1] %}\n"
     "{%- if state.last < 0 and m.role == 'user' and not m.content.startswith('<') %}"
     "{%- set state.last = messages | length - 1 - loop.index0 %}{%- endif %}\n{%- endfor %}\n"
-    "{%- for m in messages %}{{ m.content.split('</think>')[-1].lstrip('\\n') }}{{ loop.index0 > state.last }}\n{% endfor %}"
+    "{%- for m in messages %}{{ m.content.split('</think>')[-1].lstrip('\\n') }}"
+    "{{ loop.index0 > state.last }}\n{% endfor %}"
     "{%- if enable_thinking is defined and enable_thinking is false %}<think></think>{% endif %}",
     "values": "{% macro show(m) %}{{ m | tojson }}{% endmacro %}{% for m in messages %}{% generation %}{{ show(m) }}"
     "{% endgeneration %}{% endfor %}{{ tools is none }} {{ pad_token is defined }} {{ missing | default('none') }}",

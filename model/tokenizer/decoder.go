@@ -162,7 +162,7 @@ func decodeByteLevel(emit func(string)) sink {
 			}
 			text, rest = utf8.AppendRune(text, r), rest[size:]
 		}
-		held = append(data[:0], rest...)
+		held = data[:copy(data, rest)]
 		emit(string(text))
 	}
 	return sink{write: write, flush: func() {
