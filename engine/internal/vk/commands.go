@@ -5,7 +5,8 @@ type Command uint8
 
 // The commands in use: global ones, then those of an instance, then those of a device.
 const (
-	EnumerateInstanceVersion Command = iota
+	GetInstanceProcAddr Command = iota
+	EnumerateInstanceVersion
 	EnumerateInstanceLayerProperties
 	EnumerateInstanceExtensionProperties
 	CreateInstance
@@ -84,6 +85,7 @@ const (
 )
 
 var commandNames = [commandCount]string{
+	GetInstanceProcAddr:                             "vkGetInstanceProcAddr",
 	EnumerateInstanceVersion:                        "vkEnumerateInstanceVersion",
 	EnumerateInstanceLayerProperties:                "vkEnumerateInstanceLayerProperties",
 	EnumerateInstanceExtensionProperties:            "vkEnumerateInstanceExtensionProperties",

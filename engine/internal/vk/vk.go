@@ -55,16 +55,16 @@ func Native(_ Command, fn uintptr, args []uintptr) uintptr {
 // Table holds the entry points of one instance and at most one device.
 // Goroutines may share it once it is loaded.
 type Table struct {
-	invoke      Invoker
-	getProcAddr uintptr
-	entries     [commandCount]uintptr
+	invoke  Invoker
+	entries [commandCount]uintptr
 }
 
 // NewTable loads the global commands through vkGetInstanceProcAddr.
 func NewTable(getInstanceProcAddr uintptr, invoke Invoker) *Table {
-	t := &Table{invoke: invoke, getProcAddr: getInstanceProcAddr}
-	for c := range firstInstanceCommand {
-		t.entries[c] = lookup(t.getProcAddr, 0, c.String())
+	t := &Table{invoke: invoke}
+	t.entries[GetInstanceProcAddr] = getInstanceProcAddr
+	for c := GetInstanceProcAddr + 1; c < firstInstanceCommand; c++ {
+		t.entries[c] = t.lookup(GetInstanceProcAddr, 0, c.String())
 	}
 	return t
 }
@@ -72,7 +72,7 @@ func NewTable(getInstanceProcAddr uintptr, invoke Invoker) *Table {
 // LoadInstance loads the commands of an instance.
 func (t *Table) LoadInstance(instance Handle) {
 	for c := firstInstanceCommand; c < firstDeviceCommand; c++ {
-		t.entries[c] = lookup(t.getProcAddr, instance, c.String())
+		t.entries[c] = t.lookup(GetInstanceProcAddr, instance, c.String())
 	}
 }
 
@@ -83,16 +83,15 @@ func (t *Table) LoadDevice(device Handle, version uint32) {
 		if c == GetBufferDeviceAddress && version < Version12 {
 			name += "KHR"
 		}
-		t.entries[c] = lookup(t.entries[GetDeviceProcAddr], device, name)
+		t.entries[c] = t.lookup(GetDeviceProcAddr, device, name)
 	}
 }
 
-func lookup(getProcAddr uintptr, owner Handle, name string) uintptr {
-	if getProcAddr == 0 {
+func (t *Table) lookup(getProcAddr Command, owner Handle, name string) uintptr {
+	if !t.Has(getProcAddr) {
 		return 0
 	}
-	fn, _, _ := purego.SyscallN(getProcAddr, owner, uintptr(unsafe.Pointer(CString(name))))
-	return fn
+	return uintptr(t.call64(getProcAddr, owner, uintptr(unsafe.Pointer(CString(name)))))
 }
 
 // Has reports whether the driver provides c.
