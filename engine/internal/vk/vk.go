@@ -149,6 +149,9 @@ func Chain[T any](head *unsafe.Pointer, next *T, sType uint32) {
 }
 
 // Pointer reads an argument of a call or a callback as a pointer.
+// Inlined, the conversion can crash the compiler's alias analysis.
+//
+//go:noinline
 func Pointer[T any](arg uintptr) *T { return *(**T)(unsafe.Pointer(&arg)) }
 
 // CString returns s with a terminating zero.
