@@ -4,6 +4,7 @@ Usage: python tools/capture_attention.py [OUTPUT]
 """
 
 import argparse
+import json
 from itertools import accumulate
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -77,6 +78,14 @@ def capture() -> list[Attention]:
     return captured
 
 
+def describe_tokens() -> dict[str, str]:
+    """Return the id and the text of each row's token, as JSON lists for the viewer."""
+    tokenizer = AutoTokenizer.from_pretrained(MODEL)
+    ids = [token for prompt in PROMPTS for token in tokenizer(prompt)["input_ids"]]
+    texts = [tokenizer.decode([token]) for token in ids]
+    return {"token_ids": json.dumps(ids), "token_texts": json.dumps(texts)}
+
+
 def round_to_f16(layer: Attention) -> Attention:
     """Round the inputs to f16 and recompute the output from exactly those."""
     q, k, v = (x.half() for x in (layer.q, layer.k, layer.v))
@@ -104,7 +113,7 @@ def main() -> None:
         "cu_seqlens_q": torch.tensor(totals, dtype=torch.int32),
         "cu_seqlens_k": torch.tensor(totals, dtype=torch.int32),
     }
-    save_file(tensors, output, metadata={"source": f"{MODEL}, layer {LAYER}"})
+    save_file(tensors, output, metadata={"source": f"{MODEL}, layer {LAYER}", **describe_tokens()})
     print(f"wrote {output}: {output.stat().st_size} bytes")
 
 
