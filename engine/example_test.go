@@ -28,7 +28,7 @@ func Example() {
 	ctx := context.Background()
 	dev, err := engine.Open(engine.Options{CacheDir: engine.NoCache})
 	check(err)
-	defer dev.Close()
+	defer func() { check(dev.Close()) }()
 
 	module, err := spirv.Compile(ctx, "scale", []byte(source), spirv.CompileOptions{})
 	check(err)
@@ -39,7 +39,7 @@ func Example() {
 	check(x.SetFloats(ctx, []float32{1, 2, 3}))
 
 	rec := dev.Record()
-	defer rec.Close()
+	defer func() { check(rec.Close()) }()
 	rec.Dispatch(scale, engine.Grid{X: 1}, engine.Bind("Values", x.Range()), engine.Float("factor", 10))
 	check(rec.Submit(ctx))
 	check(rec.Submit(ctx))
@@ -55,7 +55,7 @@ func ExampleRecording_Start() {
 	ctx := context.Background()
 	dev, err := engine.Open(engine.Options{})
 	check(err)
-	defer dev.Close()
+	defer func() { check(dev.Close()) }()
 	x, err := dev.NewTensor(engine.U8, 5)
 	check(err)
 
@@ -74,10 +74,10 @@ func ExampleRecording_Start() {
 func ExampleRecording_Advance() {
 	dev, err := engine.Open(engine.Options{WorkBudget: 10 * time.Microsecond})
 	check(err)
-	defer dev.Close()
+	defer func() { check(dev.Close()) }()
 
 	rec := dev.Record()
-	defer rec.Close()
+	defer func() { check(rec.Close()) }()
 	for range 4 {
 		rec.Fill(rec.Scratch(1<<20), 0)
 	}

@@ -3,6 +3,8 @@ package vk
 import "unsafe"
 
 // The structures for creating objects and submitting work. Each mirrors the C structure of the same name.
+//
+//nolint:revive // the Vulkan specification documents them
 type (
 	ApplicationInfo struct {
 		SType              uint32

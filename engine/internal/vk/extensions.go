@@ -3,6 +3,8 @@ package vk
 import "unsafe"
 
 // The structures for optional features and properties. Each mirrors the C structure of the same name.
+//
+//nolint:revive // the Vulkan specification documents them
 type (
 	PhysicalDeviceSubgroupProperties struct {
 		SType                     uint32

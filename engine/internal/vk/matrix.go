@@ -12,6 +12,8 @@ const (
 )
 
 // Structures of VK_KHR_cooperative_matrix.
+//
+//nolint:revive // the Vulkan specification documents them
 type (
 	PhysicalDeviceCooperativeMatrixFeaturesKHR struct {
 		SType                               uint32

@@ -3,6 +3,8 @@ package vk
 import "unsafe"
 
 // The structures for what a driver reports. Each mirrors the C structure of the same name.
+//
+//nolint:revive // the Vulkan specification documents them
 type (
 	ExtensionProperties struct {
 		ExtensionName [256]byte
