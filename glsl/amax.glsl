@@ -25,14 +25,17 @@ uint sourceCode(uint at) { return elementCode(SOURCE_TYPE, sourceWords[wordOf(SO
 
 // A rank is a code's magnitude in the top bits of a word. The bits below it
 // may hold anything.
-const uint RANK_SHIFT = SOURCE_TYPE == F32 ? 1 : 17;
+const uint RANK_SHIFT = SOURCE_TYPE == F32 ? 1 : SOURCE_TYPE <= BF16 ? 17 : 25;
 uvec4 codeRanks(uvec4 codes) { return codes << RANK_SHIFT; }
-uvec4 wordRanks(uvec4 words) { return max(words << 1, codeRanks(words)); }
+uvec4 wordRanks(uvec4 words) { return max(words << 1, codeRanks(words)); } // of 16- or 32-bit codes
+
+uint largestRank(uvec4 ranks) { return max(max(ranks.x, ranks.y), max(ranks.z, ranks.w)); }
+uint rankBits(uint rank) { return floatBitsToUint(decode(SOURCE_TYPE, uvec4(rank >> RANK_SHIFT)).x); }
 
 // publishPeak raises word `at` of Peak to the f32 bits of the largest rank.
 // Call it in workgroup-uniform control flow.
 void publishPeak(uvec4 ranks, uint at) {
-    uint rank = max(max(ranks.x, ranks.y), max(ranks.z, ranks.w));
+    uint rank = largestRank(ranks);
     if (MERGE_IN_GROUP) {
         if (gl_LocalInvocationID.x == 0) groupRank = 0;
         barrier();
@@ -40,7 +43,7 @@ void publishPeak(uvec4 ranks, uint at) {
         barrier();
         rank = gl_LocalInvocationID.x == 0 ? groupRank : 0;
     }
-    uint bits = floatBitsToUint(decode(SOURCE_TYPE, uvec4(rank >> RANK_SHIFT)).x);
+    uint bits = rankBits(rank);
     if (bits != 0) atomicMax(peakWords[at], bits > INFINITY_BITS ? NAN_BITS : bits);
 }
 

@@ -4,6 +4,9 @@
 // With ALIGNED a unit is a whole octet, aligned in both tensors. Without, it is
 // four elements aligned in the target, so that each word has one writer, who
 // keeps the bytes that lie outside the tensor.
+//
+// Octets go through a bare multiplication. An invocation that meets a NaN, an
+// infinity or an extreme factor converts its octets again, carefully.
 // Reference: Encode and Decode in scaling/host.go, bit for bit.
 #version 450
 
@@ -47,14 +50,22 @@ uvec4 product(uvec4 magnitude, uint factor) {
     return bits;
 }
 
-uvec4 convert(uvec4 codes, uint factor) {
+// Within these limits, a subnormal operand encodes as zero and no decoded
+// product is subnormal.
+bool isModerate(uint factor) {
+    return DECODING ? factor >= floatBitsToUint(powerOfTwo(-100)) : factor <= floatBitsToUint(powerOfTwo(100));
+}
+
+// Unless it is careful, convert needs finite codes and a moderate factor.
+uvec4 convert(uvec4 codes, uint factor, bool careful) {
     uvec4 bits = floatBitsToUint(decode(SOURCE_TYPE, codes)), magnitude = bits & MAGNITUDE_BITS;
-    uvec4 scaled = product(magnitude, factor) | bits & ~MAGNITUDE_BITS;
-    return encode(TARGET_TYPE, uintBitsToFloat(mix(bits, scaled, lessThan(magnitude, uvec4(INFINITY_BITS)))));
+    uvec4 scaled = careful ? mix(magnitude, product(magnitude, factor), lessThan(magnitude, uvec4(INFINITY_BITS)))
+                           : floatBitsToUint(uintBitsToFloat(magnitude) * uintBitsToFloat(factor));
+    return encode(TARGET_TYPE, uintBitsToFloat(scaled & MAGNITUDE_BITS | bits & ~MAGNITUDE_BITS));
 }
 
 // castOctet and castFour return the ranks of what they read.
-uvec4 castOctet(uint unit, uint factor) {
+uvec4 castOctet(uint unit, uint factor, bool careful) {
     uint from = sourceAt / 8 + unit, to = targetAt / 8 + unit; // f32 only needs aligned quads
     uvec4 low, high;
     if (SOURCE_TYPE == F32) {
@@ -69,7 +80,7 @@ uvec4 castOctet(uint unit, uint factor) {
     }
     uvec4 ranks = max(codeRanks(low), codeRanks(high));
 
-    low = convert(low, factor), high = convert(high, factor);
+    low = convert(low, factor, careful), high = convert(high, factor, careful);
     if (TARGET_TYPE == F32) {
         to = targetAt / 4 + 2 * unit;
         targetQuads[to] = low, targetQuads[to + 1] = high;
@@ -92,7 +103,7 @@ uvec4 castFour(uint unit, uint factor) {
     uvec4 codes;
     UNROLLED(i, 4) codes[i] = sourceCode(sourceAt + min(index[i], count - 1));
 
-    uvec4 words = joinTargetCodes(convert(codes, factor));
+    uvec4 words = joinTargetCodes(convert(codes, factor, true));
     uvec4 owned = joinTargetCodes(uvec4(lessThan(index, uvec4(count))) * (~0u >> (32 - 8 * bytes)));
     UNROLLED(i, 4) {
         if (i >= bytes || owned[i] == 0) continue;
@@ -105,10 +116,13 @@ uvec4 castFour(uint unit, uint factor) {
 
 void main() {
     uint factor = DECODING ? state.inverse : state.scale;
-    uint units = ALIGNED ? count / 8 : CEIL_DIV(targetAt % 4 + count, 4);
+    uint end = endUnit(ALIGNED ? count / 8 : CEIL_DIV(targetAt % 4 + count, 4));
     uvec4 ranks = uvec4(0);
-    for (uint unit = firstUnit(), end = endUnit(units); unit < end; unit += WIDTH) {
-        ranks = max(ranks, ALIGNED ? castOctet(unit, factor) : castFour(unit, factor));
+    for (uint unit = firstUnit(); unit < end; unit += WIDTH) {
+        ranks = max(ranks, ALIGNED ? castOctet(unit, factor, false) : castFour(unit, factor));
+    }
+    if (ALIGNED && (!isModerate(factor) || rankBits(largestRank(ranks)) >= INFINITY_BITS)) {
+        for (uint unit = firstUnit(); unit < end; unit += WIDTH) castOctet(unit, factor, true);
     }
     if (GATHER) publishPeak(ranks, peakAt);
 }

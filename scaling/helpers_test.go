@@ -2,6 +2,7 @@ package scaling
 
 import (
 	"context"
+	"flag"
 	"math"
 	"testing"
 
@@ -14,7 +15,10 @@ import (
 
 const testdata = "../testdata"
 
-func TestMain(m *testing.M) { enginetest.Main(m) }
+func TestMain(m *testing.M) {
+	_ = flag.Set("rapid.seed", "1") // the command line overrides it
+	enginetest.Main(m)
+}
 
 func infinity() float32 { return float32(math.Inf(1)) }
 func nan() float32      { return math.Float32frombits(0x7fc00000) }

@@ -12,7 +12,7 @@ import (
 // Encode scales src and stores it in dst as the meta's type, little-endian. The
 // cast is in time or delayed, as [State.InTime] says for ctx.
 //
-// Like all methods that have a Record form, it needs the meta on the host.
+// Like Decode, Observe, Reset and Roll, it needs the meta on the host.
 func (m *Meta) Encode(ctx context.Context, dst []byte, src []float32) error {
 	if err := m.checkHostCast(len(src), len(dst)); err != nil {
 		return err

@@ -132,16 +132,14 @@ func (g *geometry) cast(rec *engine.Recording, m *Meta, mode castMode, dst, src 
 		peak = kernel.ViewOf(m.newestAmax(), wordBytes)
 	}
 	alignedFrom, alignedTo := alignedRun(dst, src)
-	for first, count := 0, 0; first < src.Len(); first += count {
-		aligned := first >= alignedFrom && first < alignedTo
-		switch {
-		case aligned:
-			count = min(alignedTo-first, g.piece)
-		case first < alignedFrom:
-			count = alignedFrom - first
-		default:
-			count = min(src.Len()-first, g.piece)
+	for first := 0; first < src.Len(); {
+		aligned, end := first >= alignedFrom && first < alignedTo, src.Len()
+		if aligned {
+			end = alignedTo
+		} else if first < alignedFrom {
+			end = alignedFrom
 		}
+		count := min(end-first, g.piece)
 		source, target := elements(src, first, count), elements(dst, first, count)
 		units := count / alignedUnit
 		if !aligned {
@@ -154,6 +152,7 @@ func (g *geometry) cast(rec *engine.Recording, m *Meta, mode castMode, dst, src 
 			engine.Bind("Target", target.Range), engine.Uint("targetAt", target.Skip),
 			kernel.Optional("Peak", peak.Range), engine.Uint("peakAt", peak.Skip),
 			m.bindState(), engine.Uint("count", uint32(count)))
+		first += count
 	}
 }
 

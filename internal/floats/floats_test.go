@@ -1,6 +1,7 @@
 package floats_test
 
 import (
+	"flag"
 	"math"
 	"testing"
 
@@ -13,6 +14,11 @@ import (
 )
 
 const testdata = "../../testdata"
+
+func TestMain(m *testing.M) {
+	_ = flag.Set("rapid.seed", "1") // the command line overrides it
+	m.Run()
+}
 
 func TestFP8Vectors(t *testing.T) {
 	for name, format := range map[string]struct {

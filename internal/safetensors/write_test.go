@@ -3,6 +3,7 @@ package safetensors_test
 import (
 	"bytes"
 	"errors"
+	"flag"
 	"io"
 	"maps"
 	"path/filepath"
@@ -14,6 +15,11 @@ import (
 
 	"github.com/vkattn/vkattn/internal/safetensors"
 )
+
+func TestMain(m *testing.M) {
+	_ = flag.Set("rapid.seed", "1") // the command line overrides it
+	m.Run()
+}
 
 func requireRoundTrip(t require.TestingT, metadata map[string]string, entries []safetensors.Entry) {
 	var written bytes.Buffer
