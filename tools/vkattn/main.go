@@ -30,6 +30,7 @@ type action func(ctx context.Context, inv *invocation) error
 
 func commands() []command {
 	return []command{
+		{"run", "FILE", "Run attention on the tensors of a safetensors file", setupRun},
 		{"version", "", "Print the version", setupVersion},
 	}
 }
