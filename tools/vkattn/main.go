@@ -30,7 +30,10 @@ type action func(ctx context.Context, inv *invocation) error
 
 func commands() []command {
 	return []command{
+		{"devices", "", "List the Vulkan devices and their kernel paths", setupDevices},
 		{"run", "FILE", "Run attention on the tensors of a safetensors file", setupRun},
+		{"bench", "", "Time one shape, or the standard table", setupBench},
+		{"check", "", "Check every kernel path against the reference, and print a report", setupCheck},
 		{"version", "", "Print the version", setupVersion},
 	}
 }

@@ -171,7 +171,7 @@ func (e errorRatio) MarshalJSON() ([]byte, error) {
 func (f *runFlags) judge(ctx context.Context, inv *invocation, j *job.Job, result *job.Result) (v *verdict, err error) {
 	v = &verdict{Tolerance: f.tolerance, reason: "--tolerance"}
 	if !inv.given("tolerance") {
-		v.Tolerance, v.reason = j.Tolerance()
+		v.Tolerance, v.reason = j.Tolerance(result)
 	}
 	v.miss, err = j.Compare(ctx, result)
 	v.MaxError, v.Passed = errorRatio(v.miss.Error), v.miss.Error <= v.Tolerance

@@ -17,11 +17,11 @@ func (j *Job) HasExpected() bool { return j.expected != nil }
 // Tolerance returns the error to allow by default, and the reason for it.
 // Whoever computed the expected result did not round K and V as the cache does,
 // and one that is saved in 16 bits is no better than its type.
-func (j *Job) Tolerance() (tolerance float64, reason string) {
+func (j *Job) Tolerance(r *Result) (tolerance float64, reason string) {
 	// Four times the largest relative error of one rounding.
 	allowance := map[engine.DType]float64{engine.F16: 0x1p-9, engine.BF16: 0x1p-6, engine.E4M3: 0x1p-2, engine.E5M2: 0x1p-1}
-	tolerance, reason = 1e-5, "f32 arithmetic"
-	if t := j.Cache.Type; allowance[t] > 0 && (t != j.k.dtype || t != j.v.dtype || j.rotates()) {
+	tolerance, reason = r.tolerance, "the kernels' arithmetic"
+	if t := j.Cache.Type; allowance[t] > tolerance && (t != j.k.dtype || t != j.v.dtype || j.rotates()) {
 		tolerance, reason = allowance[t], fmt.Sprintf("rounding to the %v cache", t)
 	}
 	if t := j.expectedType; allowance[t] > tolerance {

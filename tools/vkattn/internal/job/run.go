@@ -26,6 +26,8 @@ type Result struct {
 	// First is the time of all steps with planning and compilation, and Steady
 	// without. Neither counts copies to and from the device.
 	First, Steady time.Duration
+
+	tolerance float64 // of the kernel path
 }
 
 // Save writes a result of this job as a safetensors file, whole or not at all.
@@ -83,7 +85,7 @@ func (f *feeder) open(ctx context.Context) (err error) {
 	if f.attn, err = attention.Instantiate(f.dev, j.Impl, j.Attention, j.Options); err != nil {
 		return err
 	}
-	f.result.First = time.Since(start)
+	f.result.First, f.result.tolerance = time.Since(start), f.attn.Tolerance(j.q.dtype, j.Cache.Type)
 
 	config := j.Cache
 	config.BlockSize = cmp.Or(config.BlockSize, f.attn.KVBlockSize())

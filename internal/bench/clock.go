@@ -1,0 +1,10 @@
+//go:build !windows
+
+package bench
+
+import "time"
+
+var epoch = time.Now()
+
+// now reads a monotonic clock.
+func now() time.Duration { return time.Since(epoch) }
