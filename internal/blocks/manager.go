@@ -97,6 +97,12 @@ type Stats struct {
 // Usage returns the counts of one group.
 func (m *Manager) Usage(group int) Usage { return m.pools[group].usage }
 
+// Block returns how often a block is held, and whether it is kept only for Match.
+func (m *Manager) Block(group, id int) (holders int, cached bool) {
+	b := &m.pools[group].blocks[id]
+	return int(b.refs), b.refs == 0 && b.offered
+}
+
 // Stats returns the counts of all groups. Its cost does not depend on their size.
 func (m *Manager) Stats() Stats {
 	s := Stats{LookedUp: m.lookedUp, Hit: m.hit}
