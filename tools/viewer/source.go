@@ -1,0 +1,46 @@
+//go:build viewer
+
+package main
+
+import (
+	"context"
+
+	"github.com/vkattn/vkattn/engine"
+	"github.com/vkattn/vkattn/tools/viewer/internal/host"
+	"github.com/vkattn/vkattn/tools/viewer/internal/replay"
+	"github.com/vkattn/vkattn/tools/viewer/internal/scene"
+)
+
+// A source runs the requests. No method but Close waits for the device.
+type source interface {
+	Add(long bool)
+	Fork(id int)
+	Drop(id int)
+	Tick(ctx context.Context) error // once a frame
+	Scene() scene.Scene
+	Close() error
+}
+
+func openSource(ctx context.Context, gpu *host.Host, dev *engine.Device, o options) (source, error) {
+	outputs, err := gpu.NewBuffer(replay.OutputRows * replay.RowFloats)
+	if err != nil {
+		return nil, err
+	}
+	r, err := replay.New(ctx, dev, o.capture, outputs.Range(), outputs.Floats(), o.pace)
+	if err != nil {
+		outputs.Close()
+		return nil, err
+	}
+	return hostedReplay{r, outputs}, nil
+}
+
+// hostedReplay is a replay with the host's buffer that its attention writes to.
+type hostedReplay struct {
+	*replay.Replay
+	outputs *host.Buffer
+}
+
+func (h hostedReplay) Close() error {
+	defer h.outputs.Close()
+	return h.Replay.Close()
+}
