@@ -1,0 +1,58 @@
+// matvec.comp: a linear layer with its tile in registers. A team reads SPAN
+// rows of the matrix, in 128-bit loads side by side, and multiplies them with
+// TOKENS tokens, so each weight serves every token and each input every row.
+// The grid is token tiles by row tiles.
+// Reference: linearReference in model/kernels_test.go.
+// Variants: SUBGROUP
+#version 450
+
+#include "lanes.glsl"
+#include "linear.glsl"
+
+layout(constant_id = 4) const uint TOKENS = 1;
+// A Column holds one token's sum for each row, then the sum of its squares.
+const uint SPAN = ROWS - 1, OUTPUTS = SPAN / PARTS;
+
+Column sums[TOKENS];
+
+float addProducts(float sum, Octet a, Octet b) {
+    UNROLLED(i, 8) sum += a[i / 4][i % 4] * b[i / 4][i % 4];
+    return sum;
+}
+
+void accumulate(uint token, uint row, uint octet) {
+    bool inside = TEAM == 1 || octet < octets;
+    octet = inside ? octet : 0;
+    Octet weights[SPAN], gains;
+    UNROLLED(r, SPAN) weights[r] = loadWeights(row + r, octet);
+    if (NORM) gains = loadGains(octet);
+    UNROLLED(t, TOKENS) {
+        Octet x = loadInputs(token + t, octet) * float(inside);
+        if (NORM) {
+            sums[t].row[SPAN] = addProducts(sums[t].row[SPAN], x, x);
+            x = matrixCompMult(x, gains);
+        }
+        UNROLLED(r, SPAN) sums[t].row[r] = addProducts(sums[t].row[r], weights[r], x);
+    }
+}
+
+void main() {
+    uint token = gl_WorkGroupID.x * TOKENS, row = (gl_WorkGroupID.y * TEAMS + teamIndex()) * SPAN;
+    UNROLLED(t, TOKENS) UNROLLED(r, ROWS) sums[t].row[r] = 0.0;
+    [[dont_unroll]] for (uint first = 0; first < octets; first += TEAM) accumulate(token, row, first + teamLane());
+
+    UNROLLED(t, TOKENS) {
+        UNROLLED(bit, TEAM_BITS) addLaneXor(sums[t], 1u << bit);
+        float factor = normFactor(sums[t].row[SPAN]);
+        // Every lane now has every sum. They share out the outputs.
+        UNROLLED(turn, CEIL_DIV(OUTPUTS, TEAM)) {
+            uint mine = turn * TEAM + teamLane();
+            vec2 pair = vec2(0);
+            UNROLLED(lane, min(TEAM, OUTPUTS)) {
+                uint r = min(turn * TEAM + lane, OUTPUTS - 1) * PARTS;
+                pair = mix(pair, vec2(sums[t].row[r], sums[t].row[r + PARTS - 1]), bvec2(lane == teamLane()));
+            }
+            if (mine < OUTPUTS) finish(token + t, row + mine * PARTS, pair * factor);
+        }
+    }
+}

@@ -1,0 +1,262 @@
+package model
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"slices"
+	"sync"
+
+	"github.com/vkattn/vkattn/engine"
+	"github.com/vkattn/vkattn/internal/kernel"
+	"github.com/vkattn/vkattn/paged"
+)
+
+const (
+	defaultBlockSize   = 64
+	defaultCacheTokens = 8192
+	defaultStepTokens  = 256
+	maxStepTokens      = 16384
+	// maxLogitRows bounds the sequences that get a token in one step, and so the logits' memory.
+	maxLogitRows = 128
+)
+
+// GeneratorConfig sizes a generator. The zero value is ready to use. It is plain data.
+type GeneratorConfig struct {
+	CacheType engine.DType // F32, F16 (the default), BF16, E4M3 or E5M2
+	BlockSize int          // tokens in a cache block; 64 by default
+	// Blocks is the size of the cache's pool, or Bytes its budget. By default it holds 8,192 tokens.
+	Blocks int
+	Bytes  int64
+	// StepTokens is the most tokens in one step, up to 16,384; 256 by default. A longer prompt
+	// goes in chunks, and the requests that are decoding get a token with each.
+	StepTokens int
+}
+
+// A Request asks for the tokens that follow a prompt. It is plain data.
+type Request struct {
+	Prompt []int32
+	// MaxTokens limits the new tokens. With 0, only an end token or the context's end stops them.
+	MaxTokens int
+
+	// Temperature above 0 samples, from the fewest likeliest tokens whose probabilities reach
+	// TopP; a TopP of 0 means 1. The same Seed gives the same draws.
+	Temperature, TopP float64
+	Seed              uint64
+	// Beams above 1 searches as transformers does with a length penalty of 1. The tokens
+	// arrive when the search ends. It excludes sampling.
+	Beams int
+
+	// Label names the request in [Generator.Holdings].
+	Label string
+}
+
+// Stats counts what a generator holds and has done. It is plain data.
+type Stats struct {
+	Cache            paged.Stats
+	Running, Waiting int   // requests
+	Steps            int64 // runs of the decoder
+	Computed         int64 // tokens that went through the decoder
+	Generated        int64 // tokens given to callers
+	Preemptions      int64 // times that a request gave up its blocks, to compute them again later
+}
+
+// A Holding is what one running request has in the cache. It is plain data.
+type Holding struct {
+	Label  string
+	Tokens int // in each of its sequences
+	// Blocks are its blocks in the first layer, in order. Beams follow each other, so a block
+	// that they share is repeated.
+	Blocks []int32
+}
+
+// A Generator runs requests in shared batches, which they join and leave between
+// steps. Goroutines may share it. It submits to the device from a goroutine of its own.
+type Generator struct {
+	model      *Model
+	cache      *paged.Cache
+	stepTokens int
+	wake       chan struct{}
+	stop       context.CancelCauseFunc
+	stopped    chan struct{}
+
+	// The scheduler's own.
+	step   step
+	shares []share
+	full   bool // the pool ran out, and no request has left since
+
+	mu               sync.Mutex
+	waiting, running []*job // oldest first; only the scheduler changes running
+	stats            Stats
+	closed           bool
+}
+
+var errClosed = fmt.Errorf("%w: the generator", engine.ErrClosed)
+
+// NewGenerator allocates a cache for the model. Close the generator before the model.
+func (m *Model) NewGenerator(config GeneratorConfig) (*Generator, error) {
+	if config.StepTokens < 0 || config.StepTokens > maxStepTokens {
+		return nil, fmt.Errorf("%w: StepTokens is %d, want 0 to %d", engine.ErrInvalid, config.StepTokens, maxStepTokens)
+	}
+	pool := paged.Config{
+		Layers: m.layers, KVHeads: m.kvHeads, HeadDim: m.headDim, Windows: m.windows,
+		Type: config.CacheType, BlockSize: cmp.Or(config.BlockSize, defaultBlockSize), Blocks: config.Blocks, Bytes: config.Bytes,
+	}
+	if pool.Blocks == 0 && pool.Bytes == 0 {
+		pool.Blocks = kernel.CeilDiv(defaultCacheTokens, max(pool.BlockSize, 1))
+	}
+	cache, err := paged.New(m.dev, pool)
+	if err != nil {
+		return nil, err
+	}
+	ctx, stop := context.WithCancelCause(context.Background())
+	g := &Generator{
+		model: m, cache: cache, stepTokens: cmp.Or(config.StepTokens, defaultStepTokens),
+		wake: make(chan struct{}, 1), stop: stop, stopped: make(chan struct{}),
+		step: step{model: m, cache: cache, pass: m.newPass()},
+	}
+	go g.schedule(ctx)
+	return g, nil
+}
+
+// Close ends every request with [engine.ErrClosed], and frees the cache. Closing again does nothing.
+func (g *Generator) Close() error {
+	g.mu.Lock()
+	again := g.closed
+	g.closed = true
+	g.mu.Unlock()
+	g.stop(errClosed)
+	if <-g.stopped; again {
+		return nil
+	}
+	return errors.Join(g.step.pass.close(), g.cache.Close())
+}
+
+// Generate runs a request when the sequence is ranged over, and yields the new
+// tokens, with the end token if one comes. An error is the last thing yielded.
+// Leaving the loop, or the end of ctx, cancels the request and frees its blocks
+// before the next step. A slow reader holds up nothing.
+func (g *Generator) Generate(ctx context.Context, request Request) iter.Seq2[int32, error] {
+	return func(yield func(int32, error) bool) {
+		streams, err := g.Start(ctx, request)
+		if err != nil {
+			yield(0, err)
+			return
+		}
+		streams[0](yield)
+	}
+}
+
+// Start queues all the requests or none. They begin in one batch, as far as
+// StepTokens and the pool allow, and run whether or not anyone reads. It returns
+// the tokens of each as [Generator.Generate] does, to be ranged over once, in any order.
+func (g *Generator) Start(ctx context.Context, requests ...Request) ([]iter.Seq2[int32, error], error) {
+	for i, r := range requests {
+		if err := g.check(r); err != nil && len(requests) > 1 {
+			return nil, fmt.Errorf("request %d of %d: %w", i+1, len(requests), err)
+		} else if err != nil {
+			return nil, err
+		}
+	}
+	jobs, streams := make([]*job, len(requests)), make([]iter.Seq2[int32, error], len(requests))
+	for i, r := range requests {
+		jobs[i] = newJob(ctx, g.model, r)
+		streams[i] = jobs[i].stream
+	}
+	if err := g.enqueue(jobs...); err != nil {
+		return nil, err
+	}
+	return streams, nil
+}
+
+// Score returns the natural log-probability of each token of ids but the first,
+// given those before it. The model must be a decoder alone.
+func (g *Generator) Score(ctx context.Context, ids []int32) ([]float64, error) {
+	if g.model.cross != nil {
+		return nil, fmt.Errorf("%w: scoring a text needs a decoder-only model, and this is %s", ErrUnsupported, g.model.architecture)
+	}
+	if err := g.check(Request{Prompt: ids}); err != nil || len(ids) == 1 {
+		return nil, err
+	}
+	j := newJob(ctx, g.model, Request{Prompt: ids[:len(ids)-1]})
+	j.targets = slices.Clone(ids[1:])
+	if err := g.enqueue(j); err != nil {
+		return nil, err
+	}
+	for _, err := range j.stream {
+		return nil, err // it yields no tokens
+	}
+	return j.scores, nil
+}
+
+// Stats returns the generator's counters, and its cache's use.
+func (g *Generator) Stats() Stats {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	stats := g.stats
+	stats.Cache, stats.Running, stats.Waiting = g.cache.Stats(), len(g.running), len(g.waiting)
+	return stats
+}
+
+// Holdings returns the blocks of each running request as of its latest step, oldest request first.
+func (g *Generator) Holdings() []Holding {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	holdings := make([]Holding, len(g.running))
+	for i, j := range g.running {
+		holdings[i] = Holding{Label: j.Label, Tokens: j.held.Tokens, Blocks: slices.Clone(j.held.Blocks)}
+	}
+	return holdings
+}
+
+func (g *Generator) enqueue(jobs ...*job) error {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.closed {
+		for _, j := range jobs {
+			j.cancel()
+		}
+		return errClosed
+	}
+	g.waiting = append(g.waiting, jobs...)
+	signal(g.wake)
+	return nil
+}
+
+func (g *Generator) check(r Request) error {
+	m, pool := g.model, g.cache.Config()
+	mostBeams := min(g.stepTokens, maxLogitRows, m.vocabulary/candidatesPerBeam(m.endTokens))
+	outside := slices.IndexFunc(r.Prompt, func(id int32) bool { return id < 0 || int(id) >= m.vocabulary })
+	switch {
+	case len(r.Prompt) == 0:
+		return fmt.Errorf("%w: the prompt is empty", engine.ErrInvalid)
+	case len(r.Prompt) > m.context:
+		return fmt.Errorf("%w: the prompt has %d tokens, and the model's context holds %d", engine.ErrInvalid, len(r.Prompt), m.context)
+	case outside >= 0:
+		return fmt.Errorf("%w: token %d of the prompt is %d, outside the vocabulary of ids 0 to %d",
+			engine.ErrInvalid, outside+1, r.Prompt[outside], m.vocabulary-1)
+	case len(r.Prompt) > pool.Blocks*pool.BlockSize && slices.Contains(m.windows, 0):
+		return fmt.Errorf("%w: the prompt has %d tokens, and the whole cache holds %d", paged.ErrOutOfBlocks, len(r.Prompt), pool.Blocks*pool.BlockSize)
+	case r.MaxTokens < 0:
+		return fmt.Errorf("%w: MaxTokens is %d, want 0 or more", engine.ErrInvalid, r.MaxTokens)
+	case !(r.Temperature >= 0):
+		return fmt.Errorf("%w: Temperature is %v, want 0 or more", engine.ErrInvalid, r.Temperature)
+	case !(r.TopP >= 0 && r.TopP <= 1):
+		return fmt.Errorf("%w: TopP is %v, want 0 to 1", engine.ErrInvalid, r.TopP)
+	case r.Beams < 0 || r.Beams > max(mostBeams, 1):
+		return fmt.Errorf("%w: Beams is %d, want 0 to %d", engine.ErrInvalid, r.Beams, mostBeams)
+	case r.Beams > 1 && r.Temperature > 0:
+		return fmt.Errorf("%w: beam search does not sample; set Beams or Temperature", engine.ErrInvalid)
+	}
+	return nil
+}
+
+// signal wakes the reader of a channel with room for one, now or when it next waits.
+func signal(c chan struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}

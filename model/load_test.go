@@ -1,0 +1,175 @@
+package model_test
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"maps"
+	"math"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/vkattn/vkattn/engine"
+	"github.com/vkattn/vkattn/internal/enginetest"
+	"github.com/vkattn/vkattn/internal/safetensors"
+	"github.com/vkattn/vkattn/model"
+	"github.com/vkattn/vkattn/model/hub"
+)
+
+type object = map[string]any
+
+func rewrite(t *testing.T, path string, change func([]byte) []byte) {
+	t.Helper()
+	data, err := os.ReadFile(path)
+	require.NoError(t, err)
+	require.NoError(t, os.WriteFile(path, change(data), 0o600))
+}
+
+func setOptions(t *testing.T, path string, options object) {
+	t.Helper()
+	rewrite(t, path, func(data []byte) []byte {
+		var all object
+		require.NoError(t, json.Unmarshal(data, &all))
+		maps.Copy(all, options)
+		data, err := json.MarshalIndent(all, "", " ")
+		require.NoError(t, err)
+		return data
+	})
+}
+
+// variant copies a tiny model, with options set in its config.json.
+func variant(t *testing.T, name string, options object) string {
+	t.Helper()
+	dir := t.TempDir()
+	require.NoError(t, os.CopyFS(dir, os.DirFS("testdata/tiny/"+name)))
+	setOptions(t, filepath.Join(dir, "config.json"), options)
+	return dir
+}
+
+// replaceTensor puts entry in the place of the tensor of its name.
+func replaceTensor(t *testing.T, dir string, entry safetensors.Entry) {
+	t.Helper()
+	rewrite(t, filepath.Join(dir, "model.safetensors"), func(data []byte) []byte {
+		file, err := safetensors.Read(bytes.NewReader(data), int64(len(data)))
+		require.NoError(t, err)
+		entries := []safetensors.Entry{entry}
+		for _, name := range slices.DeleteFunc(file.Names(), func(name string) bool { return name == entry.Name }) {
+			tensor, err := file.Tensor(name)
+			require.NoError(t, err)
+			raw, err := tensor.Bytes()
+			require.NoError(t, err)
+			entries = append(entries, safetensors.Raw(name, tensor.Type(), raw, tensor.Shape()...))
+		}
+		var out bytes.Buffer
+		require.NoError(t, safetensors.Write(&out, nil, entries...))
+		return out.Bytes()
+	})
+}
+
+func checkFolder(t *testing.T, dir string) {
+	t.Helper()
+	g := newGenerator(t, load(t, enginetest.Device(t), dir), model.GeneratorConfig{CacheType: engine.F32, BlockSize: 4, Blocks: 256})
+	checkBatched(t, g, readExamples(t, filepath.Join(dir, "expected.json")), tinyTokens)
+}
+
+func TestConfigsOfTransformers4(t *testing.T) {
+	for name, options := range map[string]object{
+		"llama3": {"rope_parameters": nil, "rope_theta": 100, "rope_scaling": object{
+			"rope_type": "llama3", "factor": 4, "low_freq_factor": 1, "high_freq_factor": 4, "original_max_position_embeddings": 32,
+		}},
+		"qwen2":   {"rope_parameters": nil, "rope_theta": 500, "rope_scaling": object{"type": "linear", "factor": 2}, "layer_types": nil},
+		"t5":      {"scale_decoder_outputs": nil, "tie_word_embeddings": nil, "dense_act_fn": nil, "num_decoder_layers": nil},
+		"flan-t5": {"scale_decoder_outputs": nil, "tie_word_embeddings": false, "dense_act_fn": nil, "is_gated_act": nil},
+	} {
+		t.Run(name, func(t *testing.T) { checkFolder(t, variant(t, name, options)) })
+	}
+}
+
+func TestConfigFromWindowsWithoutGenerationConfig(t *testing.T) {
+	dir := variant(t, "qwen3", nil)
+	require.NoError(t, os.Remove(filepath.Join(dir, "generation_config.json")))
+	rewrite(t, filepath.Join(dir, "config.json"), func(data []byte) []byte {
+		return append([]byte("\uFEFF"), bytes.ReplaceAll(data, []byte("\n"), []byte("\r\n"))...)
+	})
+	checkFolder(t, dir)
+}
+
+// checkRefused also checks that the failed load keeps no device memory.
+func checkRefused(t *testing.T, dir string, kind error, message string) {
+	t.Helper()
+	dev := enginetest.Device(t)
+	before := dev.Stats().LiveBytes
+	_, err := model.Load(t.Context(), dev, dir)
+	assert.ErrorIs(t, err, kind)
+	assert.ErrorContains(t, err, message)
+	assert.Equal(t, before, dev.Stats().LiveBytes)
+}
+
+func TestBadConfigs(t *testing.T) {
+	for message, options := range map[string]object{
+		`is "gpt2", want one of [llama mistral qwen2 qwen3 t5]`: {"model_type": "gpt2"},
+		"LlamaForSequenceClassification":                        {"architectures": []string{"LlamaForSequenceClassification"}},
+		"quantization_config":                                   {"quantization_config": object{"bits": 4}},
+		`rope_type is "yarn"`:                                   {"rope_parameters": object{"rope_type": "yarn"}},
+		"mrope_section":                                         {"rope_parameters": object{"mrope_section": []int{1, 3}}},
+		"partial_rotary_factor = 0.5":                           {"partial_rotary_factor": 0.5},
+		`activation "gelu"`:                                     {"hidden_act": "gelu"},
+		"linear_attention":                                      {"layer_types": []string{"full_attention", "linear_attention"}},
+		"multiples of 8":                                        {"hidden_size": 20},
+	} {
+		checkRefused(t, variant(t, "llama", options), model.ErrUnsupported, message)
+	}
+	for message, options := range map[string]object{
+		"hidden_size is missing":    {"hidden_size": nil},
+		`vocab_size is "many"`:      {"vocab_size": "many"},
+		"num_attention_heads is 0":  {"num_attention_heads": 0},
+		"factor is missing":         {"rope_scaling": object{"type": "linear"}},
+		"no tensor model.layers.2.": {"num_hidden_layers": 3},
+		"no tensor lm_head.weight":  {"tie_word_embeddings": false},
+		"gate_proj.weight has the shape [40 24], and config.json implies [48 24]": {"intermediate_size": 48},
+	} {
+		checkRefused(t, variant(t, "llama", options), model.ErrFormat, message)
+	}
+
+	dir := variant(t, "llama", nil)
+	setOptions(t, filepath.Join(dir, "generation_config.json"), object{"no_repeat_ngram_size": 3})
+	checkRefused(t, dir, model.ErrUnsupported, "generation_config.json: the option no_repeat_ngram_size = 3")
+	checkRefused(t, t.TempDir(), model.ErrFormat, "config.json")
+}
+
+func TestBadWeights(t *testing.T) {
+	const name = "model.layers.1.self_attn.k_proj.weight"
+	dir := variant(t, "llama", nil)
+	replaceTensor(t, dir, safetensors.Raw(name, safetensors.I8, make([]byte, 16*24), 16, 24))
+	checkRefused(t, dir, model.ErrUnsupported, name+" is I8")
+	replaceTensor(t, dir, safetensors.Floats(name, make([]float32, 16*24), 16, 24))
+	checkRefused(t, dir, model.ErrUnsupported, "want one type")
+
+	path := filepath.Join(dir, "model.safetensors")
+	rewrite(t, path, func(data []byte) []byte { return data[:len(data)-100] })
+	checkRefused(t, dir, model.ErrFormat, "cut short")
+	rewrite(t, path, func([]byte) []byte {
+		return []byte("version https://git-lfs.github.com/spec/v1\noid sha256:0123\nsize 269060552\n")
+	})
+	checkRefused(t, dir, hub.ErrNoWeights, "Git LFS")
+}
+
+func TestWeightsThatAreNotNumbers(t *testing.T) {
+	dir := variant(t, "llama", nil)
+	replaceTensor(t, dir, safetensors.Floats("model.norm.weight", slices.Repeat([]float32{float32(math.NaN())}, 24), 24))
+	g := newGenerator(t, load(t, enginetest.Device(t), dir), model.GeneratorConfig{CacheType: engine.F32, BlockSize: 4})
+	_, err := collect(g.Generate(t.Context(), model.Request{Prompt: []int32{1}}))
+	assert.ErrorContains(t, err, "logits are not numbers")
+}
+
+func TestLoadStopsWithItsContext(t *testing.T) {
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	_, err := model.Load(ctx, enginetest.Device(t), "testdata/tiny/llama")
+	assert.ErrorIs(t, err, context.Canceled)
+}

@@ -1,0 +1,192 @@
+package model
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/vkattn/vkattn/engine"
+	"github.com/vkattn/vkattn/internal/safetensors"
+	"github.com/vkattn/vkattn/model/hub"
+)
+
+// uploadBytes is how much of a matrix is in host memory at a time.
+const uploadBytes = 2 << 20
+
+// A loader moves weights from safetensors files to a device. Its first error
+// sticks, and makes later calls do nothing.
+type loader struct {
+	ctx     context.Context
+	dev     *engine.Device
+	files   []*safetensors.File
+	tensors []*engine.Tensor // all that it made
+	buffer  []byte
+	err     error
+}
+
+// A piece names the rows that one projection gives to a fused matrix.
+type piece struct {
+	name string // without ".weight" or ".bias"
+	rows int
+}
+
+func (l *loader) open(dir string) {
+	var paths []string
+	paths, l.err = hub.WeightFiles(dir)
+	for _, path := range paths {
+		file, err := safetensors.Open(path)
+		if err != nil {
+			l.err = fmt.Errorf("%w: %w", ErrFormat, err)
+			return
+		}
+		l.files = append(l.files, file)
+	}
+}
+
+func (l *loader) close() {
+	for _, file := range l.files {
+		_ = file.Close() // it was only read
+	}
+}
+
+func (l *loader) fileOf(name string) int {
+	return slices.IndexFunc(l.files, func(f *safetensors.File) bool { return f.Has(name) })
+}
+
+func (l *loader) has(name string) bool { return l.fileOf(name) >= 0 }
+
+// find returns a tensor of that shape and its type, unless the loader fails.
+func (l *loader) find(name string, shape ...int) (*safetensors.Tensor, engine.DType) {
+	if l.err == nil && !l.has(name) {
+		l.err = fmt.Errorf("%w: the weights have no tensor %s", ErrFormat, name)
+	}
+	if l.err != nil {
+		return nil, 0
+	}
+	var t *safetensors.Tensor
+	if t, l.err = l.files[l.fileOf(name)].Tensor(name); l.err != nil {
+		return nil, 0
+	}
+	dtype := map[safetensors.DType]engine.DType{safetensors.F32: engine.F32, safetensors.F16: engine.F16, safetensors.BF16: engine.BF16}[t.Type()]
+	if dtype == 0 {
+		l.err = fmt.Errorf("%w: tensor %s is %s, want F32, F16 or BF16", ErrUnsupported, name, t.Type())
+	} else if !slices.Equal(t.Shape(), shape) {
+		l.err = fmt.Errorf("%w: tensor %s has the shape %v, and config.json implies %v", ErrFormat, name, t.Shape(), shape)
+	}
+	return t, dtype
+}
+
+func (l *loader) allocate(t engine.DType, shape ...int) (tensor *engine.Tensor) {
+	if l.err == nil {
+		if tensor, l.err = l.dev.NewTensor(t, shape...); l.err == nil {
+			l.tensors = append(l.tensors, tensor)
+		}
+	}
+	return tensor
+}
+
+// floats reads a small tensor as f32.
+func (l *loader) floats(name string, shape ...int) (values []float32) {
+	if t, _ := l.find(name, shape...); l.err == nil {
+		values, l.err = t.Floats()
+	}
+	return values
+}
+
+func (l *loader) upload(values []float32, shape ...int) *engine.Tensor {
+	t := l.allocate(engine.F32, shape...)
+	if l.err == nil {
+		l.err = t.SetFloats(l.ctx, values)
+	}
+	return t
+}
+
+func (l *loader) vector(name string, size int) *engine.Tensor {
+	return l.upload(l.floats(name, size), size)
+}
+
+// locate returns the piece and the row in it that make a row of a fused matrix,
+// and how many rows follow on from there. Alternating pieces give a row in turn.
+func locate(pieces []piece, alternate bool, row int) (index, at, run int) {
+	if alternate {
+		return row % len(pieces), row / len(pieces), 1
+	}
+	for row >= pieces[index].rows {
+		row -= pieces[index].rows
+		index++
+	}
+	return index, row, pieces[index].rows - row
+}
+
+// matrix loads the weights of pieces as one matrix, in their stored type.
+func (l *loader) matrix(columns int, alternate bool, pieces ...piece) matrix {
+	m := matrix{columns: columns}
+	var sources []*safetensors.Tensor
+	var dtype engine.DType
+	for _, p := range pieces {
+		source, t := l.find(p.name+".weight", p.rows, columns)
+		if l.err == nil && dtype != 0 && t != dtype {
+			l.err = fmt.Errorf("%w: %s is %s and %s is %s, want one type for both", ErrUnsupported, pieces[0].name, dtype, p.name, t)
+		}
+		sources, dtype, m.rows = append(sources, source), t, m.rows+p.rows
+	}
+	if l.err != nil {
+		return m
+	}
+	rowBytes := columns * dtype.Size()
+	read := func(row int, data []byte) error {
+		for len(data) > 0 {
+			index, at, run := locate(pieces, alternate, row)
+			run = min(run, len(data)/rowBytes)
+			if _, err := sources[index].Reader().ReadAt(data[:run*rowBytes], int64(at)*int64(rowBytes)); err != nil {
+				return fmt.Errorf("reading %s: %w", sources[index].Name(), err)
+			}
+			row, data = row+run, data[run*rowBytes:]
+		}
+		return nil
+	}
+	for partStart, rows := range runs(m.rows, partRows(l.dev, dtype, columns), rowGrain) {
+		part := l.allocate(dtype, rows, columns)
+		m.parts = append(m.parts, part)
+		for first, n := range runs(rows, int64(uploadBytes/rowBytes), 1) {
+			if l.err != nil {
+				return m
+			}
+			l.buffer = slices.Grow(l.buffer[:0], n*rowBytes)[:n*rowBytes]
+			view, err := part.Slice(first, first+n)
+			if l.err = errors.Join(err, read(partStart+first, l.buffer)); l.err == nil {
+				l.err = view.Upload(l.ctx, l.buffer)
+			}
+		}
+	}
+	return m
+}
+
+// fuse loads the matrix of a linear whose other fields are set, and its biases if it has any.
+func (l *loader) fuse(fused linear, columns int, biased bool, pieces ...piece) *linear {
+	fused.matrix = l.matrix(columns, fused.gated, pieces...)
+	if !biased {
+		return &fused
+	}
+	var sources [][]float32
+	for _, p := range pieces {
+		sources = append(sources, l.floats(p.name+".bias", p.rows))
+	}
+	if l.err == nil {
+		biases := make([]float32, fused.rows)
+		for row := range biases {
+			index, at, _ := locate(pieces, fused.gated, row)
+			biases[row] = sources[index][at]
+		}
+		fused.biases = l.upload(biases, fused.rows)
+	}
+	return &fused
+}
+
+func closeAll(tensors []*engine.Tensor) (err error) {
+	for _, t := range tensors {
+		err = errors.Join(err, t.Close())
+	}
+	return err
+}
