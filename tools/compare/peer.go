@@ -1,0 +1,43 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"os"
+	"os/exec"
+	"strconv"
+	"time"
+
+	"github.com/vkattn/vkattn/engine"
+	"github.com/vkattn/vkattn/internal/bench"
+)
+
+// hasPeer reports whether ggml can run a shape: its sequences all have one length.
+func hasPeer(s bench.Shape) bool { return len(s.Groups) == 1 }
+
+// timePeer returns ggml's least time on a backend, "vk" or "cpu". Its 8-bit cache stands in for FP8.
+func timePeer(ctx context.Context, program, backend string, device engine.Info, s bench.Shape) (time.Duration, error) {
+	args, g, cacheType := []string{backend}, s.Groups[0], "f16"
+	for _, n := range []int{g.Batch, s.QHeads, s.KVHeads, s.HeadDim, g.KVLen, g.QLen} {
+		args = append(args, strconv.Itoa(n))
+	}
+	if s.Type.Size() == 1 {
+		cacheType = "q8"
+	}
+	var stderr bytes.Buffer
+	peer := exec.CommandContext(ctx, program, append(args, cacheType)...)
+	peer.Env, peer.Stderr = append(os.Environ(), fmt.Sprint("GGML_VK_VISIBLE_DEVICES=", device.Index)), &stderr
+	output, err := peer.Output()
+	if err != nil {
+		return 0, fmt.Errorf("%v: %w\n%s", peer, err, bytes.TrimSpace(stderr.Bytes()))
+	}
+	var result struct {
+		MinMS float64 `json:"min_ms"`
+	}
+	if err := json.Unmarshal(output, &result); err != nil || result.MinMS <= 0 {
+		return 0, fmt.Errorf("%v printed %q, want JSON with a positive min_ms", peer, output)
+	}
+	return time.Duration(result.MinMS * float64(time.Millisecond)), nil
+}
