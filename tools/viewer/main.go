@@ -49,7 +49,7 @@ func main() {
 		flag.Usage()
 		os.Exit(2)
 	}
-	if err := run(o); err != nil && !errors.Is(err, context.Canceled) {
+	if err := run(o); err != nil {
 		fmt.Fprintln(os.Stderr, "viewer:", err)
 		os.Exit(1)
 	}
@@ -106,14 +106,14 @@ func openWindow() (window *glfw.Window, err error) {
 	if err := glfw.Init(); err != nil {
 		return nil, err
 	}
-	if !glfw.VulkanSupported() {
-		return nil, engine.ErrNoLoader
-	}
 	glfw.WindowHint(glfw.ClientAPI, glfw.NoAPI)
 	glfw.WindowHint(glfw.ScaleToMonitor, glfw.True)
 	glfw.WindowHint(glfw.Visible, glfw.False) // until there is something to show
 	if window, err = glfw.CreateWindow(paint.Width, paint.Height, title, nil, nil); err != nil {
 		return nil, err
+	}
+	if !glfw.VulkanSupported() {
+		return nil, engine.ErrNoLoader
 	}
 	window.SetSizeLimits(720, 480, glfw.DontCare, glfw.DontCare)
 	return window, nil

@@ -75,7 +75,7 @@ func (p *Painter) tile(area image.Rectangle, t tile) (face image.Rectangle, colo
 	face = area.Inset(p.px(3))
 	switch {
 	case len(t.holders) > 1:
-		colour = t.holders[0]
+		colour = sharedKeys
 		p.round(area, radius, SharedMark)
 		p.round(area.Inset(1), radius-1, panel)
 	case len(t.holders) == 1:

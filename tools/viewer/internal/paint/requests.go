@@ -35,6 +35,9 @@ func (p *Painter) request(card image.Rectangle, r scene.Request, selected bool) 
 	x = p.text(p.small, x+p.px(12), y, muted, string(r.Phase)) + p.px(12)
 
 	facts := fmt.Sprintf("%d tokens in %d blocks", r.Tokens, len(r.Blocks))
+	if len(r.Blocks) == 0 {
+		facts = "no blocks"
+	}
 	if r.Reused > 0 {
 		facts = fmt.Sprintf("%d tokens reused  ·  %s", r.Reused, facts)
 	}

@@ -16,12 +16,13 @@ const (
 )
 
 const (
-	backdrop Colour = 0x0f131c
-	panel    Colour = 0x171c28
-	raised   Colour = 0x232b3c
-	muted    Colour = 0x8d98ae
-	faint    Colour = 0x626d84
-	warning  Colour = 0xf0c674
+	backdrop   Colour = 0x0f131c
+	panel      Colour = 0x171c28
+	raised     Colour = 0x232b3c
+	muted      Colour = 0x8d98ae
+	faint      Colour = 0x626d84
+	sharedKeys Colour = 0xc3cde0
+	warning    Colour = 0xf0c674
 )
 
 // Palette returns the colours of the requests.

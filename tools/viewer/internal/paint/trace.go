@@ -10,7 +10,7 @@ import (
 
 // trace draws the latest attention outputs, a line for each token and the newest at the bottom.
 func (p *Painter) trace(area image.Rectangle, t *scene.Trace) heat.Map {
-	well := p.panel(area, "Attention output", fmt.Sprintf("in the host's buffer, within %.0e of PyTorch", t.Error))
+	well := p.panel(area, "Attention output", fmt.Sprintf("in the host's buffer; %.1e from PyTorch's", t.Error))
 	p.round(well, p.px(6), TraceWell)
 	room := well.Inset(p.px(5))
 	edge := func(line int) int { return room.Min.Y + line*room.Dy()/scene.TraceLength }

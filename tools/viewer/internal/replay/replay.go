@@ -61,8 +61,13 @@ func New(ctx context.Context, dev *engine.Device, path string, buffer engine.Buf
 	if err != nil {
 		return nil, err
 	}
-	r.attn, err = attention.New(dev, attention.Config{QHeads: qHeads, KVHeads: kvHeads, HeadDim: headDim})
-	return r, err
+	if r.attn, err = attention.New(dev, attention.Config{QHeads: qHeads, KVHeads: kvHeads, HeadDim: headDim}); err != nil {
+		return nil, err
+	}
+	if err := r.warmUp(ctx); err != nil {
+		return nil, errors.Join(err, r.Close())
+	}
+	return r, nil
 }
 
 // Add queues the next of the captured texts, or a long one.
@@ -111,7 +116,7 @@ func (r *Replay) enlist(q *request) (ok bool) {
 		taken = append(taken, other.Colour)
 	}
 	if q.Colour, ok = scene.FreeColour(taken); !ok {
-		r.notice = "No room for another request: drop one first."
+		r.notice = scene.NoRoom
 		return false
 	}
 	r.lastID++

@@ -47,6 +47,28 @@ func (r *Replay) Tick(ctx context.Context) error {
 	return err
 }
 
+// warmUp runs a prefill and a decode step, so that no frame waits for their kernels to compile.
+func (r *Replay) warmUp(ctx context.Context) (err error) {
+	q := &request{script: scripts()[0], seq: r.cache.NewSequence()}
+	r.members = []*request{q}
+	for _, tokens := range []int{q.script.prompt, 1} {
+		if r.batch, err = r.cache.Append(q.seq.Tokens(tokens)); err != nil {
+			return err
+		}
+		if err := r.record(); err != nil {
+			return err
+		}
+		if err := r.rec.Submit(ctx); err != nil {
+			return err
+		}
+		if err := r.batch.Commit(); err != nil {
+			return err
+		}
+	}
+	r.batch = nil
+	return q.seq.Free()
+}
+
 // admit starts the first waiting request. One a step lets each find the blocks of those before.
 func (r *Replay) admit() {
 	for _, q := range r.requests {

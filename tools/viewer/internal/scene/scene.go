@@ -65,6 +65,9 @@ const TraceLength = 24
 // A TraceRow is a row of Trace.Outputs, and the colour of its request.
 type TraceRow struct{ Row, Colour int }
 
+// NoRoom is the notice for when every colour is taken.
+const NoRoom = "No room for another request: drop one first."
+
 // FreeColour returns the first colour that is not taken, or false if all are.
 func FreeColour(taken []int) (int, bool) {
 	for colour := range MaxRequests {
