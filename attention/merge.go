@@ -169,9 +169,9 @@ func recordMerge(rec *engine.Recording, dst, a, b State, dim int) error {
 			kernel.Optional("A", aOut.Range), engine.Uint("aSkip", aOut.Skip),
 			engine.Bind("B", bOut.Range), engine.Uint("bSkip", bOut.Skip),
 			engine.Bind("Out", out.Range), engine.Uint("outSkip", out.Skip),
-			engine.Bind("ALSE", aLSE.Range), engine.Uint("aLseSkip", aLSE.Skip),
-			engine.Bind("BLSE", bLSE.Range), engine.Uint("bLseSkip", bLSE.Skip),
-			kernel.Optional("OutLSE", outLSE.Range), engine.Uint("outLseSkip", outLSE.Skip))
+			engine.Bind("LogSumA", aLSE.Range), engine.Uint("aLseSkip", aLSE.Skip),
+			engine.Bind("LogSumB", bLSE.Range), engine.Uint("bLseSkip", bLSE.Skip),
+			kernel.Optional("LogSumOut", outLSE.Range), engine.Uint("outLseSkip", outLSE.Skip))
 	}
 	return nil
 }

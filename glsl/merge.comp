@@ -15,7 +15,7 @@ layout(constant_id = 3) const uint B_TYPE = 1;
 layout(constant_id = 4) const uint OUT_TYPE = 1;
 layout(constant_id = 5) const bool ALIGNED = true;
 layout(constant_id = 6) const bool OUT_IN_PLACE = false; // Out holds A, which is not bound
-layout(constant_id = 7) const bool LSE_IN_PLACE = false; // OutLSE is also ALSE or BLSE
+layout(constant_id = 7) const bool LSE_IN_PLACE = false; // LogSumOut is also LogSumA or LogSumB
 layout(constant_id = 8) const bool WRITE_LSE = true;
 
 layout(push_constant) uniform Parameters {
@@ -28,9 +28,9 @@ DEFINE_INPUT(0, A, a, A_TYPE, ALIGNED, 1)
 DEFINE_INPUT(1, B, b, B_TYPE, ALIGNED, 1)
 DEFINE_OUTPUT(2, Out, result, OUT_TYPE, ALIGNED, 1)
 DEFINE_ELEMENT_READER(resultElement, resultWords, OUT_TYPE)
-layout(binding = 3) readonly buffer ALSE { uint aLse[]; };
-layout(binding = 4) readonly buffer BLSE { uint bLse[]; };
-layout(binding = 5) writeonly buffer OutLSE { uint outLse[]; };
+layout(binding = 3) readonly buffer LogSumA { uint aLse[]; };
+layout(binding = 4) readonly buffer LogSumB { uint bLse[]; };
+layout(binding = 5) writeonly buffer LogSumOut { uint outLse[]; };
 
 const uint OCTETS = CEIL_DIV(DIM, 8), GROUP_ROWS = WIDTH / OCTETS;
 const uint EMPTY = 0xff800000u;
