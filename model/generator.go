@@ -56,6 +56,7 @@ type Request struct {
 // Stats counts what a generator holds and has done. It is plain data.
 type Stats struct {
 	Cache            paged.Stats
+	PeakBlocks       int   // the most that Cache.Used has been
 	Running, Waiting int   // requests
 	Steps            int64 // runs of the decoder
 	Computed         int64 // tokens that went through the decoder

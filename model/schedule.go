@@ -162,6 +162,7 @@ func (g *Generator) noteStep() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.stats.Steps++
+	g.stats.PeakBlocks = max(g.stats.PeakBlocks, g.cache.Stats().Used)
 	g.stats.Computed += int64(len(g.step.ids))
 	for _, share := range g.shares {
 		held, entry := &share.job.held, g.step.self.Entry(share.firstLine)

@@ -1,0 +1,45 @@
+package model
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+func TestSlidingWindows(t *testing.T) {
+	const sizes = `{"vocab_size": 8, "hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 1, "num_hidden_layers": 2, `
+	for options, want := range map[string][]int{
+		`"model_type": "mistral"}`:                                                   {4096, 4096},
+		`"model_type": "mistral", "sliding_window": null}`:                           {0, 0},
+		`"model_type": "llama", "sliding_window": 5}`:                                {0, 0},
+		`"model_type": "qwen2", "sliding_window": 5, "max_window_layers": 0}`:        {0, 0},
+		`"model_type": "qwen3", "use_sliding_window": true, "max_window_layers": 1}`: {0, 4096},
+	} {
+		c, err := parseConfig([]byte(sizes+options), []byte("{}"))
+		require.NoError(t, err)
+		assert.Equal(t, want, c.windows, options)
+	}
+}
+
+func FuzzParseConfig(f *testing.F) {
+	paths, err := filepath.Glob("testdata/tiny/*/config.json")
+	require.NoError(f, err)
+	for _, path := range paths {
+		data, err := os.ReadFile(path)
+		require.NoError(f, err)
+		f.Add(data, []byte(`{"eos_token_id": [1, 2]}`))
+	}
+	f.Fuzz(func(t *testing.T, model, generation []byte) {
+		c, err := parseConfig(model, generation)
+		if err != nil {
+			require.True(t, errors.Is(err, ErrFormat) || errors.Is(err, ErrUnsupported), err)
+			return
+		}
+		require.Len(t, c.windows, c.layers)
+		require.Positive(t, min(c.vocabulary, c.context, c.hidden, c.inner, c.heads, c.kvHeads, c.headDim, c.layers))
+	})
+}

@@ -1,0 +1,53 @@
+//go:build models
+
+package model_test
+
+import (
+	"path"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/vkattn/vkattn/engine"
+	"github.com/vkattn/vkattn/internal/enginetest"
+	"github.com/vkattn/vkattn/model"
+	"github.com/vkattn/vkattn/model/hub"
+	"github.com/vkattn/vkattn/model/tokenizer"
+)
+
+const (
+	smolLM2    = "HuggingFaceTB/SmolLM2-135M-Instruct"
+	realTokens = 32
+)
+
+func resolve(t testing.TB, id string) string {
+	t.Helper()
+	dir, err := hub.Resolve(t.Context(), id, hub.Options{})
+	require.NoError(t, err)
+	return dir
+}
+
+// With -short, two of the five prompts run batched, and one of them alone.
+func TestRealModelsMatchTransformers(t *testing.T) {
+	for _, id := range []string{smolLM2, "google-t5/t5-small", "google/flan-t5-small"} {
+		t.Run(path.Base(id), func(t *testing.T) {
+			dir, examples := resolve(t, id), readExamples(t, "testdata/real/"+path.Base(id)+".json")
+			words, err := tokenizer.Load(dir)
+			require.NoError(t, err)
+			for _, e := range examples {
+				ids, err := words.Encode(e.Text, tokenizer.WithSpecial)
+				require.NoError(t, err)
+				assert.Equal(t, e.Prompt, ids)
+			}
+
+			batched, alone := examples, examples
+			if testing.Short() {
+				batched, alone = examples[:2], examples[:1]
+			}
+			g := newGenerator(t, load(t, enginetest.Device(t), dir), model.GeneratorConfig{CacheType: engine.F32, BlockSize: 16, Blocks: 128})
+			checkBatched(t, g, batched, realTokens)
+			checkAlone(t, g, alone, realTokens)
+		})
+	}
+}

@@ -1,0 +1,59 @@
+package main
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"io"
+
+	"github.com/vkattn/vkattn/engine"
+	"github.com/vkattn/vkattn/model"
+	"github.com/vkattn/vkattn/model/hub"
+)
+
+const defaultModel = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+// modelFlags are the choices that generate and perplexity share.
+type modelFlags struct {
+	name      string
+	cacheType engine.DType
+	blockSize int
+}
+
+func (f *modelFlags) declare(flags *flag.FlagSet) {
+	f.cacheType, f.blockSize = engine.F16, 64
+	flags.StringVar(&f.name, "model", defaultModel, "a Hugging Face id or a folder, as `ID|DIR`")
+	cacheTypeFlag(flags, &f.cacheType, "f16")
+	countFlag(flags, &f.blockSize, "block-size", 1, mostBlockSize, "`N` tokens in a cache block (default: 64)")
+}
+
+// resolve returns the model's folder, which it downloads if need be.
+func (f *modelFlags) resolve(ctx context.Context, inv *invocation) (string, error) {
+	return hub.Resolve(ctx, f.name, hub.Options{Progress: downloadProgress(inv.stderr)})
+}
+
+// downloadProgress prints a line for each tenth of a large file, which suits logs as well as terminals.
+func downloadProgress(w io.Writer) func(file string, done, total int64) {
+	last := ""
+	return func(file string, done, total int64) {
+		line := "downloading " + file
+		if total >= 10<<20 {
+			line += fmt.Sprintf(": %d%% of %s", 10*(10*done/total), mebibytes(total))
+		}
+		if line != last {
+			last = line
+			fmt.Fprintln(w, line)
+		}
+	}
+}
+
+// loadModel returns a model that is freed with the invocation's device.
+func loadModel(ctx context.Context, inv *invocation, dir string) (*model.Model, error) {
+	dev, err := inv.openDevice()
+	if err != nil {
+		return nil, err
+	}
+	return model.Load(ctx, dev, dir)
+}
+
+func mebibytes(n int64) string { return fmt.Sprintf("%.1f MiB", float64(n)/(1<<20)) }

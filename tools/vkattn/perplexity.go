@@ -1,0 +1,118 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"math"
+	"os"
+	"slices"
+	"strings"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/vkattn/vkattn/engine"
+	"github.com/vkattn/vkattn/internal/kernel"
+	"github.com/vkattn/vkattn/model"
+	"github.com/vkattn/vkattn/model/tokenizer"
+)
+
+type perplexityFlags struct {
+	modelFlags
+	path               string
+	context, maxTokens int
+}
+
+type perplexityResult struct {
+	CacheType     engine.DType `json:"kv"`
+	Tokens        int          `json:"tokens"` // that were predicted
+	Perplexity    float64      `json:"perplexity"`
+	BytesPerToken int64        `json:"cache_bytes_per_token"`
+}
+
+func setupPerplexity(flags *flag.FlagSet) action {
+	f := &perplexityFlags{context: 2048, maxTokens: mostTokens}
+	f.declare(flags)
+	flags.StringVar(&f.path, "text", "", "the text `FILE` to score")
+	countFlag(flags, &f.context, "context", 2, mostTokens, "score the text in separate runs of `N` tokens (default: 2048, or the model's context if shorter)")
+	countFlag(flags, &f.maxTokens, "max-tokens", 2, mostTokens, "use only the text's first `N` tokens (default: all)")
+	return f.run
+}
+
+// readText reads UTF-8, or UTF-16 with a byte-order mark. Line ends become "\n",
+// so that a text scores the same on every system.
+func readText(path string) (string, error) {
+	data, err := os.ReadFile(path)
+	if err == nil {
+		data, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	}
+	return strings.ReplaceAll(string(data), "\r\n", "\n"), err
+}
+
+func (f *perplexityFlags) run(ctx context.Context, inv *invocation) error {
+	if f.path == "" {
+		return usagef("give a --text FILE")
+	}
+	text, err := readText(f.path)
+	if err != nil {
+		return err
+	}
+	dir, err := f.resolve(ctx, inv)
+	if err != nil {
+		return err
+	}
+	words, err := tokenizer.Load(dir)
+	if err != nil {
+		return err
+	}
+	ids, err := words.Encode(text, tokenizer.WithSpecial)
+	if err != nil {
+		return fmt.Errorf("%s: %w", f.path, err)
+	} else if len(ids) < 2 {
+		return fmt.Errorf("%s has %d tokens, and perplexity needs at least 2", f.path, len(ids))
+	}
+	m, err := loadModel(ctx, inv, dir)
+	if err != nil {
+		return err
+	}
+	result, err := f.score(ctx, inv, m, ids[:min(len(ids), f.maxTokens)])
+	if err != nil {
+		return err
+	}
+	return inv.print(result, func(w io.Writer) {
+		fmt.Fprintf(w, "cache\ttokens\tperplexity\tcache bytes per token\n%s\t%d\t%.4f\t%d\n",
+			result.CacheType, result.Tokens, result.Perplexity, result.BytesPerToken)
+	})
+}
+
+func (f *perplexityFlags) score(ctx context.Context, inv *invocation, m *model.Model, ids []int32) (result perplexityResult, err error) {
+	if most := m.Info().Context; f.context > most && inv.given("context") {
+		return result, fmt.Errorf("--context is %d, and the model's context holds %d", f.context, most)
+	}
+	length := min(f.context, m.Info().Context, len(ids))
+	blocks := kernel.CeilDiv(length, f.blockSize)
+	g, err := m.NewGenerator(model.GeneratorConfig{CacheType: f.cacheType, BlockSize: f.blockSize, Blocks: blocks})
+	if err != nil {
+		return result, err
+	}
+	defer func() { err = errors.Join(err, g.Close()) }()
+
+	sum, read := 0.0, 0
+	for run := range slices.Chunk(ids, length) {
+		fmt.Fprintf(inv.stderr, "scoring tokens %d to %d of %d\n", read+1, read+len(run), len(ids))
+		scores, err := g.Score(ctx, run)
+		if err != nil {
+			return result, err
+		}
+		for _, score := range scores {
+			sum += score
+		}
+		read, result.Tokens = read+len(run), result.Tokens+len(scores)
+	}
+	result.CacheType, result.Perplexity = f.cacheType, math.Exp(-sum/float64(result.Tokens))
+	result.BytesPerToken = g.Stats().Cache.TotalBytes / int64(blocks*f.blockSize)
+	return result, nil
+}
