@@ -3,7 +3,7 @@
 require := tools/setup/require
 sample := testdata/smollm2_layer.safetensors
 
-.PHONY: run test build generate lint go device
+.PHONY: run viewer test build dist compare generate lint go device
 .NOTPARALLEL:
 
 # Runs a real model's tensors through the paged cache and compares with PyTorch.
@@ -17,6 +17,12 @@ run: device
 	@printf '\n== With an E4M3 cache, half the size of f16 ==\n'
 	@bin/vkattn run $(sample) --kv e4m3 --tolerance 0.1
 
+# Opens a window on requests and their blocks. ARGS='--model NAME' generates with a real model.
+viewer: device
+	@$(require) viewer-tools
+	CGO_ENABLED=1 go build -tags viewer -o bin/viewer ./tools/viewer
+	bin/viewer $(ARGS)
+
 # Go's test cache does not see a change of driver, hence -count=1.
 test: device
 	@$(require) test-tools
@@ -25,10 +31,18 @@ test: device
 build: go
 	go build -o bin/vkattn ./tools/vkattn
 
+# Packs the command for every system into dist/. VERSION names the release.
+dist: go
+	@tools/setup/dist
+
+# Times the standard table beside ggml, which needs npm and a C compiler.
+# For example: make compare ARGS='--shapes decode-small --rounds 1'
+compare: device
+	go run ./tools/compare $(ARGS)
+
 # Compiles the kernels whose sources changed.
 generate: go
-	@$(require) shader-tools
-	go generate ./...
+	tools/setup/with-shader-tools go generate ./...
 
 lint: go
 	@bash .ci/lint
