@@ -49,6 +49,19 @@ const (
 	ALiBi
 )
 
+// Precision says when prefill may multiply in f16, on a GPU's cooperative
+// matrices. Sums are always f32. See [Attention.Tolerance].
+type Precision uint8
+
+const (
+	// AsStored allows it when the queries and the cache are f16, without RoPE.
+	AsStored Precision = iota
+	// Full never allows it.
+	Full
+	// Half always allows it. Queries, keys and values are rounded to f16 on the way.
+	Half
+)
+
 // RoPE configures RotateHalf and RotateEveryOther.
 type RoPE struct {
 	// Theta is the base of the frequencies. Zero means 10,000.
@@ -102,6 +115,7 @@ type Config struct {
 	// Relative, if set, makes Args.RelativeBias required.
 	Relative RelativeBias
 
+	Precision Precision
 	// Deterministic keeps a row's bits independent of the other sequences in the
 	// batch, at some cost in speed.
 	Deterministic bool
@@ -180,6 +194,8 @@ func (c *Config) checkScores() error {
 		return invalid("Scale is %v, want a finite number", c.Scale)
 	case !finite(c.Softcap) || c.Softcap < 0:
 		return invalid("Softcap is %v, want a finite number, 0 or more", c.Softcap)
+	case c.Precision > Half:
+		return invalid("unknown Precision %d", c.Precision)
 	case c.Masking > Asymmetric:
 		return invalid("unknown Masking %d", c.Masking)
 	case c.Window < 0:

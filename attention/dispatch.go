@@ -46,12 +46,23 @@ type softmaxSpec struct {
 type decodeSpec struct {
 	softmaxSpec
 	tiling
+	RowTeams int `glsl:"ROW_TEAMS"`
 }
 
 type prefillSpec struct {
 	softmaxSpec
 	tiling
 	handover
+}
+
+type matrixSpec struct {
+	softmaxSpec
+	tiling
+	matrixTile
+}
+
+func (s matrixSpec) Module() kernel.Module {
+	return kernel.Module{Name: "prefill_matrix", Lanes: s.lanes, OnlySubgroups: true, Addresses: s.addresses}
 }
 
 func (s reduceSpec) Module() kernel.Module { return kernel.Module{Name: "reduce", Lanes: s.lanes} }
@@ -113,7 +124,7 @@ func (t *tuned) Forward(rec *engine.Recording, plan *Plan, args Args) error {
 
 func (f *forward) specialize() {
 	t, pieces := f.tuned, len(f.store.Pieces())
-	addresses := (pieces > 1 || t.tuning.addresses) && t.dev.Info().Features.Addresses && !t.tuning.noAddresses
+	addresses := (pieces > 1 || t.settings.addresses) && t.dev.Info().Features.Addresses && !t.settings.noAddresses
 	for _, p := range f.store.Pieces() {
 		addresses = addresses && p.Keys.Range.Address() != 0 // a host's buffer may have none
 	}
@@ -130,7 +141,7 @@ func (f *forward) specialize() {
 func (f *forward) scheduleKey() (scheduleKey, error) {
 	c, spec, limit := f.config, &f.spec, kernel.WindowBytes(f.tuned.dev)
 	key := scheduleKey{
-		placement: f.placement(f.store), padded: f.queries.padded, passes: 1,
+		placement: f.placement(f.store), padded: f.queries.padded, passes: 1, matrices: f.tuned.multipliesInHalf(f.q.Type, spec.Geometry.Type),
 		windowRows: int(limit / int64(max(f.q.RowBytes(), f.out.RowBytes(), 4*c.QHeads, f.rotation.RowBytes()))),
 	}
 	if spec.Piecewise {
@@ -149,7 +160,7 @@ func (f *forward) scheduleKey() (scheduleKey, error) {
 	// which sequence a row is from, or on its distance to a key.
 	ownScores := spec.ALiBi || spec.Mask || spec.Tree || spec.BiasType != 0 || spec.RelativeType != 0 || c.Window > 0
 	key.mayShare = f.plan.batch != nil && !ownScores && key.padded <= 1 &&
-		!c.Deterministic && f.plan.capacity == 0 && f.plan.splits == 0 && !f.tuned.tuning.noSharedPrefix
+		!c.Deterministic && f.plan.capacity == 0 && f.plan.splits == 0 && !f.tuned.settings.noSharedPrefix
 	return key, nil
 }
 
@@ -157,7 +168,7 @@ func (f *forward) dispatch(l *launch) error {
 	dev, g := f.tuned.dev, &f.tuned.geometry
 	var space [56]engine.Arg
 	args := f.appendResultArgs(space[:0], l)
-	grid := engine.Grid{X: f.tuned.tiling(l.kind).Tiles * f.config.KVHeads, Y: l.items, Work: l.work}
+	grid := engine.Grid{X: f.schedule.tiling(l.kind).Tiles * f.config.KVHeads, Y: l.items, Work: l.work}
 
 	var pipeline *engine.Pipeline
 	var err error
@@ -166,7 +177,9 @@ func (f *forward) dispatch(l *launch) error {
 		grid.X, grid.Y, grid.Z = f.config.QHeads, l.tokens, l.items
 		pipeline, err = kernel.Pipeline(dev, reduceSpec{f.spec.resultSpec, g.reduceWidth, g.reduceTeam, f.config.ValueDim})
 	case l.kind == decodeKind:
-		pipeline, err = kernel.Pipeline(dev, decodeSpec{f.spec, g.decode})
+		pipeline, err = kernel.Pipeline(dev, decodeSpec{f.spec, g.decode, g.rowTeams})
+	case f.schedule.matrices:
+		pipeline, err = kernel.Pipeline(dev, matrixSpec{f.spec, g.matrix, g.matrixTile})
 	default:
 		pipeline, err = kernel.Pipeline(dev, prefillSpec{f.spec, g.prefill, g.handover})
 	}

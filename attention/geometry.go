@@ -2,6 +2,7 @@ package attention
 
 import (
 	"cmp"
+	"fmt"
 	"runtime"
 
 	"github.com/vkattn/vkattn/engine"
@@ -32,7 +33,10 @@ type handover struct {
 type geometry struct {
 	lanes           int // the subgroup size, or 0 to exchange through shared memory
 	decode, prefill tiling
+	rowTeams        int // of decode's teams, how many share out the rows
 	handover        handover
+	matrix          tiling // prefill on cooperative matrices, if it has rows
+	matrixTile      matrixTile
 	reduceWidth     int
 	reduceTeam      int
 
@@ -44,8 +48,10 @@ type geometry struct {
 	threads int
 }
 
-// widestCPU is the most lanes that the CPU geometries are meant for.
-const widestCPU = 16
+const (
+	widestCPU = 16  // the most lanes that the CPU geometries are meant for
+	widest    = 128 // the most invocations that every device allows a workgroup
+)
 
 // subgroupSize returns the size to run at, or 0 if shuffles cannot be trusted.
 func subgroupSize(f engine.Features, wanted int) int {
@@ -55,10 +61,10 @@ func subgroupSize(f engine.Features, wanted int) int {
 	return min(max(cmp.Or(wanted, 32), f.MinSubgroupSize), f.MaxSubgroupSize)
 }
 
-func newGeometry(info engine.Info, c *Config, t tuning) (geometry, error) {
-	g := geometry{lanes: subgroupSize(info.Features, t.lanes), threads: 1}
-	width := cmp.Or(t.lanes, g.lanes, 32)
-	if t.sharedMemory || g.lanes != width {
+func newGeometry(info engine.Info, c *Config, s settings) (geometry, error) {
+	g := geometry{lanes: subgroupSize(info.Features, s.lanes), threads: 1}
+	width := cmp.Or(s.lanes, g.lanes, 32)
+	if s.sharedMemory || g.lanes != width {
 		g.lanes = 0
 	}
 	octets := kernel.CeilDiv(max(c.HeadDim, c.ValueDim), kvstore.Octet)
@@ -70,26 +76,57 @@ func newGeometry(info engine.Info, c *Config, t tuning) (geometry, error) {
 	g.reduceWidth, g.reduceTeam = width, min(kernel.CeilPow2(octets), width)
 	g.fill(info)
 
-	g.decode.override(t.decode)
-	g.prefill.override(t.prefill)
-	g.decode.shape(g.decode.Rows, c.group(), true)
-	g.prefill.shape(g.prefill.Width/g.prefill.Team*g.prefill.Rows, c.group(), false)
-	g.handover.Relay = g.handover.Relay && g.lanes == g.prefill.Width && !t.noRelay
+	g.decodeGroups, g.prefillGroups = cmp.Or(s.decodeGroups, g.decodeGroups), cmp.Or(s.prefillGroups, g.prefillGroups)
+	g.decode.override(s.decode)
+	g.prefill.override(s.prefill)
+	if err := cmp.Or(g.decode.check(width), g.prefill.check(width)); err != nil {
+		return g, err
+	}
+	g.rowTeams = min(kernel.CeilPow2(kernel.CeilDiv(c.group(), g.decode.Rows)), width/g.decode.Team)
+	g.decode.rows, g.prefill.rows = g.rowTeams*g.decode.Rows, g.prefill.Width/g.prefill.Team*g.prefill.Rows
+	g.handover.Relay = g.handover.Relay && g.lanes == g.prefill.Width && !s.noRelay
 	if g.handover.TileKeys > 0 {
 		g.handover.TileKeys = g.tileKeys(info.Limits.SharedBytes, c)
 	}
-	return g, cmp.Or(g.decode.check(width), g.prefill.check(width))
+
+	// CPU drivers emulate matrices, more slowly than the plain kernel runs.
+	if s.matrices || info.Kind != engine.CPU && !s.noMatrices && c.Precision != Full {
+		g.addMatrices(info, c)
+	}
+	if s.matrices && !g.hasMatrices() {
+		return g, fmt.Errorf("%w: the device has no cooperative matrices for a head size of %d", engine.ErrUnsupported, c.HeadDim)
+	}
+	g.sizeAtoms(c.group())
+	return g, nil
 }
 
-// forGPU keeps a lane's queries and sums within about 64 registers in decode
-// and 128 in prefill. Decode is one subgroup wide, and needs no barrier.
+// sizeAtoms makes a prefill atom the fewest tokens that fill whole tiles.
+func (g *geometry) sizeAtoms(group int) {
+	tokens := 1
+	for tokens*group%g.prefill.rows != 0 || g.hasMatrices() && tokens*group%g.matrix.rows != 0 {
+		tokens++
+	}
+	g.decode.tokens, g.prefill.tokens, g.matrix.tokens = 1, tokens, tokens
+	for _, t := range []*tiling{&g.decode, &g.prefill, &g.matrix} {
+		if t.rows > 0 {
+			t.Tiles = t.groups(t.tokens, group)
+		}
+	}
+}
+
+// forGPU sizes a lane's queries and sums to its registers. Decode is one
+// subgroup wide, and needs no barrier.
 func (g *geometry) forGPU(lanes, octets, group int) {
+	decodeOctets, prefillOctets := 4, 8 // of all of a lane's rows together
+	if lanes == 64 {                    // AMD's GCN has a quarter of RDNA's registers for each lane
+		decodeOctets, prefillOctets = 1, 4
+	}
 	team := min(kernel.CeilPow2(octets), lanes)
-	mostRows := max(4/kernel.CeilDiv(octets, team), 1)
+	mostRows := max(decodeOctets/kernel.CeilDiv(octets, team), 1)
 	g.decode = tiling{Width: lanes, Team: team, Rows: evenShare(group, mostRows), Step: 4}
 
 	team = min(kernel.CeilPow2(kernel.CeilDiv(octets, 2)), lanes)
-	g.prefill = tiling{Width: 128, Team: team, Rows: min(max(team/2, 1), max(8/kernel.CeilDiv(octets, team), 1), 4), Step: 4}
+	g.prefill = tiling{Width: widest, Team: team, Rows: min(max(team/2, 1), max(prefillOctets/kernel.CeilDiv(octets, team), 1), 4), Step: 4}
 	g.handover.TileKeys = 1
 	g.prefillCost = 4
 }
@@ -141,15 +178,6 @@ func (t *tiling) override(o tiling) {
 	t.Team, t.Rows, t.Step = cmp.Or(o.Team, t.Team), cmp.Or(o.Rows, t.Rows), cmp.Or(o.Step, t.Step)
 }
 
-// shape sizes the atom. In prefill it is the fewest tokens that fill whole tiles.
-func (t *tiling) shape(tileRows, group int, oneToken bool) {
-	t.rows, t.tokens = max(tileRows, 1), 1
-	for !oneToken && t.tokens*group%t.rows != 0 {
-		t.tokens++
-	}
-	t.Tiles = t.groups(t.tokens, group)
-}
-
 // groups returns the workgroups that have work, for an atom and a KV head.
 func (t *tiling) groups(tokens, group int) int { return kernel.CeilDiv(tokens*group, t.rows) }
 
@@ -159,7 +187,7 @@ func (t *tiling) check(lanes int) error {
 			return invalid("lanes, teams and steps are powers of two, and %d is not", n)
 		}
 	}
-	if lanes > 128 || t.Team > lanes || t.Step > 16 || t.Rows > 32 {
+	if lanes > widest || t.Team > lanes || t.Step > 16 || t.Rows > 32 {
 		return invalid("%d lanes with teams of %d, steps of %d and %d rows; want at most 128 lanes, teams within them, steps of 16 and 32 rows",
 			lanes, t.Team, t.Step, t.Rows)
 	}

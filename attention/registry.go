@@ -122,6 +122,8 @@ func Instantiate(dev *engine.Device, name string, config Config, options Options
 		return nil, err
 	case dev == nil:
 		return nil, invalid("the device is nil")
+	case dev.Err() != nil:
+		return nil, dev.Err()
 	case config.Intermediates == nil:
 		config.Intermediates = SharedIntermediates(dev)
 	case config.Intermediates.dev != dev:

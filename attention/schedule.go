@@ -43,6 +43,7 @@ type scheduleKey struct {
 	pieceBlocks int
 	windowRows  int // the most queries that fit a binding
 	mayShare    bool
+	matrices    bool
 }
 
 // A schedule turns a plan into launches, and uploads what their kernels read:
@@ -89,6 +90,17 @@ func (s *step) schedule(t *tuned, key scheduleKey) (*schedule, error) {
 }
 
 func (s *schedule) queries() packing { return packing{s.step.plan.queryStarts, s.padded} }
+
+func (s *schedule) tiling(k kind) *tiling {
+	switch g := &s.tuned.geometry; {
+	case k == decodeKind:
+		return &g.decode
+	case s.matrices:
+		return &g.matrix
+	default:
+		return &g.prefill
+	}
+}
 
 func (s *schedule) record() error {
 	plan := s.step.plan
@@ -204,7 +216,7 @@ func (s *schedule) addTask(t *task, row, partial int) {
 }
 
 func (s *schedule) addSplits(k kind, whole item, begin, end, splits, plannedKeys int) {
-	whole.work = int32(s.tuned.tiling(k).groups(int(whole.tokens), s.tuned.config.group()) * (plannedKeys/splits + splitGrain))
+	whole.work = int32(s.tiling(k).groups(int(whole.tokens), s.tuned.config.group()) * (plannedKeys/splits + splitGrain))
 	for split := range splits {
 		part := whole
 		from, to := splitRange(begin, end, split, splits)
@@ -241,7 +253,7 @@ func (s *schedule) endWave(wave launch) {
 // CPU driver. All piles then carry about the same work.
 func (s *schedule) launchItems(l launch, items []item) {
 	var total int64
-	perGroupAndKey := s.workPerKey(l.kind, 1) / int64(s.tuned.tiling(l.kind).groups(1, s.tuned.config.group()))
+	perGroupAndKey := s.workPerKey(l.kind, 1) / int64(s.tiling(l.kind).groups(1, s.tuned.config.group()))
 	for _, it := range items {
 		total += int64(it.work) * perGroupAndKey
 	}

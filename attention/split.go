@@ -100,7 +100,7 @@ func (s *schedule) findSharers(sequence int) (members, shared int) {
 
 // workPerKey estimates the engine's Work for an atom and one key.
 func (s *schedule) workPerKey(k kind, tokens int) int64 {
-	c, tiling := &s.tuned.config, s.tuned.tiling(k)
+	c, tiling := &s.tuned.config, s.tiling(k)
 	const loadWork = 2 * kernel.WorkPerByte
 	return int64(tiling.groups(tokens, c.group())*c.KVHeads) * int64(c.HeadDim+c.ValueDim) * int64(tiling.rows+loadWork)
 }
@@ -121,7 +121,7 @@ func (s *schedule) chooseSplits() error {
 	c, g := &s.tuned.config, &s.tuned.geometry
 	var load [kinds]int // keys, summed over the workgroups
 	add := func(k kind, atoms, tokens, keys int) {
-		load[k] += atoms * s.tuned.tiling(k).groups(tokens, c.group()) * c.KVHeads * keys
+		load[k] += atoms * s.tiling(k).groups(tokens, c.group()) * c.KVHeads * keys
 	}
 	for i := range s.tasks {
 		if t := &s.tasks[i]; t.shared > 0 {
@@ -135,9 +135,6 @@ func (s *schedule) chooseSplits() error {
 	for k, wanted := range [kinds]int{g.decodeGroups, g.prefillGroups} {
 		if !c.Deterministic {
 			size[k] = min(max(kernel.CeilDiv(load[k], wanted), g.leastSplit), longSplit)
-		}
-		if s.tuned.tuning.splitKeys > 0 {
-			size[k] = min(s.tuned.tuning.splitKeys, longSplit)
 		}
 	}
 

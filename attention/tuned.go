@@ -1,75 +1,30 @@
 package attention
 
 import (
-	"context"
 	"errors"
-	"maps"
-	"slices"
-	"strings"
-	"sync"
 
 	"github.com/vkattn/vkattn/engine"
-	"github.com/vkattn/vkattn/internal/kernel"
+	"github.com/vkattn/vkattn/internal/tuning"
 )
 
 // preferredBlockSize is a multiple of every step, and makes table look-ups rare.
 const preferredBlockSize = 64
-
-// tuning is the Options of the tuned implementation. Zero leaves a choice to it.
-type tuning struct {
-	lanes           int
-	decode, prefill tiling
-	splitKeys       int
-	sharedMemory    bool
-	exactUnpack     bool
-	noAddresses     bool
-	noRelay         bool
-	noSharedPrefix  bool
-	addresses       bool
-}
-
-func parseTuning(options Options) (t tuning, err error) {
-	fields := map[string]any{
-		"lanes": &t.lanes, "split_keys": &t.splitKeys,
-		"decode_team": &t.decode.Team, "decode_rows": &t.decode.Rows, "decode_step": &t.decode.Step,
-		"prefill_team": &t.prefill.Team, "prefill_rows": &t.prefill.Rows, "prefill_step": &t.prefill.Step,
-		"shared_memory": &t.sharedMemory, "exact_unpack": &t.exactUnpack, "no_addresses": &t.noAddresses,
-		"no_relay": &t.noRelay, "no_shared_prefix": &t.noSharedPrefix, "addresses": &t.addresses,
-	}
-	for name, value := range options {
-		var ok bool
-		switch field := fields[name].(type) {
-		case *int:
-			if *field, ok = value.(int); !ok || *field < 0 {
-				return t, invalid("option %q is %v, want an int, 0 or more", name, value)
-			}
-		case *bool:
-			if *field, ok = value.(bool); !ok {
-				return t, invalid("option %q is %v, want a bool", name, value)
-			}
-		default:
-			return t, invalid("unknown option %q; there are %s", name, strings.Join(slices.Sorted(maps.Keys(fields)), ", "))
-		}
-	}
-	return t, nil
-}
 
 type tunedFactory struct{}
 
 func (tunedFactory) Name() string          { return Tuned }
 func (tunedFactory) Supports(Config) error { return nil }
 
+// New takes options as they are. Without any, it uses the winners of tuning or
+// else the defaults, less the paths that fail their self-check.
 func (tunedFactory) New(dev *engine.Device, config Config, options Options) (Implementation, error) {
 	t := &tuned{dev: dev, config: config, buckets: config.Relative.buckets()}
-	var err error
-	if t.tuning, err = parseTuning(options); err != nil {
-		return nil, err
+	err := t.configure(options)
+	if err == nil && len(options) == 0 {
+		err = t.adapt()
 	}
-	if t.geometry, err = newGeometry(dev.Info(), &config, t.tuning); err != nil {
-		return nil, err
-	}
-	if !t.tuning.exactUnpack {
-		t.fastUnpack, err = dev.Shared(unpackProbeKey{}, func() any { return &unpackProbe{} }).(*unpackProbe).run(dev)
+	if err == nil && !t.settings.exactUnpack {
+		t.fastUnpack, err = findingsOf(dev).unpackKeepsDenormals()
 	}
 	return t, err
 }
@@ -78,10 +33,48 @@ func (tunedFactory) New(dev *engine.Device, config Config, options Options) (Imp
 type tuned struct {
 	dev        *engine.Device
 	config     Config
-	tuning     tuning
+	settings   settings
 	geometry   geometry
 	buckets    []int32
 	fastUnpack bool
+	warning    error
+}
+
+func (t *tuned) configure(options Options) error {
+	s, err := parseSettings(options)
+	if err != nil {
+		return err
+	}
+	g, err := newGeometry(t.dev.Info(), &t.config, s)
+	if err == nil {
+		t.settings, t.geometry = s, g
+	}
+	return err
+}
+
+// adapt applies what is known of the device. Deterministic mode ignores tuning,
+// so that tuning changes none of its bits.
+func (t *tuned) adapt() error {
+	c, info := &t.config, t.dev.Info()
+	file, warning := tuning.Load(info)
+	if winner := file.Winners[tuning.Shape(c.group(), c.HeadDim, c.ValueDim)]; winner != nil && !c.Deterministic {
+		if err := t.configure(winner); err != nil {
+			warning = tuning.Damaged(info, err)
+		}
+	}
+	t.warning = warning
+
+	for _, check := range t.selfChecks() {
+		passed, err := findingsOf(t.dev).passes(check, file)
+		if err != nil {
+			return err
+		}
+		if !passed {
+			t.warning = errors.Join(t.warning, check.failure())
+			return t.configure(check.fallback)
+		}
+	}
+	return nil
 }
 
 func (*tuned) KVBlockSize() int  { return preferredBlockSize }
@@ -89,7 +82,11 @@ func (t *tuned) QBlockSize() int { return t.geometry.prefill.tokens }
 
 func (t *tuned) BuildAtoms(atoms []Atom, plan *Plan) []Atom {
 	for i, e := range plan.entries {
-		atoms = plan.AppendAtoms(atoms, i, t.tiling(t.kernelFor(e.Queries)).tokens)
+		size := 1
+		if t.kernelFor(e.Queries) == prefillKind {
+			size = t.QBlockSize()
+		}
+		atoms = plan.AppendAtoms(atoms, i, size)
 	}
 	return atoms
 }
@@ -110,45 +107,42 @@ func (t *tuned) kernelFor(queries int) kind {
 	return decodeKind
 }
 
-func (t *tuned) tiling(k kind) *tiling {
-	if k == prefillKind {
-		return &t.geometry.prefill
-	}
-	return &t.geometry.decode
+// path returns every choice that was made.
+func (t *tuned) path() Path {
+	s, g := t.settings, &t.geometry
+	s.lanes, s.decode, s.prefill, s.decodeGroups, s.prefillGroups = g.decode.Width, g.decode, g.prefill, g.decodeGroups, g.prefillGroups
+	return Path{pathName(g.lanes, g.decode.Width, g.hasMatrices()), s.options()}
 }
 
-// An unpackProbe finds, once for a device, whether its f16 conversion keeps
-// denormals. If so, kernels widen f16 and FP8 with it; if not, in integer code.
-type unpackProbe struct {
-	mu          sync.Mutex
-	done, exact bool
+func (t *tuned) multipliesInHalf(query, cache engine.DType) bool {
+	fits := query == engine.F16 && cache == engine.F16 && !t.config.rotates()
+	return t.geometry.hasMatrices() && (fits || t.config.Precision == Half || t.settings.matrices)
 }
 
-type (
-	unpackProbeKey struct{}
-	probeSpec      struct{}
-)
+// Path returns the kernel path of the Tuned implementation, with every choice in
+// its Options. For another implementation it has only that one's name.
+func (a *Attention) Path() Path {
+	if t, ok := a.impl.(*tuned); ok {
+		return t.path()
+	}
+	return Path{Name: a.name}
+}
 
-func (probeSpec) Module() kernel.Module { return kernel.Module{Name: "probe"} }
+// Warning returns what cost the Attention speed but not its correctness: a
+// damaged tuning file, or a path that failed its self-check. It is usually nil.
+func (a *Attention) Warning() error {
+	if t, ok := a.impl.(*tuned); ok {
+		return t.warning
+	}
+	return nil
+}
 
-func (p *unpackProbe) run(dev *engine.Device) (exact bool, err error) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.done {
-		return p.exact, nil
+// Tolerance returns the largest error to expect with queries and a cache of
+// these types, relative to the largest |V| that a row sees: 1e-5, or 2e-3 where
+// prefill multiplies in f16.
+func (a *Attention) Tolerance(query, cache engine.DType) float64 {
+	if t, ok := a.impl.(*tuned); ok && t.multipliesInHalf(query, cache) {
+		return 2e-3
 	}
-	pipeline, err := kernel.Pipeline(dev, probeSpec{})
-	if err != nil {
-		return false, err
-	}
-	var bytes [8]byte
-	rec := dev.Record()
-	results := rec.Scratch(int64(len(bytes)))
-	rec.Dispatch(pipeline, engine.Grid{X: 1}, engine.Bind("Results", results), engine.Uint("halves", 0x83ff_0001))
-	rec.Download(bytes[:], results)
-	if err := errors.Join(rec.Submit(context.Background()), rec.Close()); err != nil {
-		return false, err
-	}
-	p.done, p.exact = true, slices.Equal(kernel.As[float32](bytes[:]), []float32{0x1p-14, -0x3ffp-14})
-	return p.exact, nil
+	return 1e-5
 }

@@ -9,6 +9,10 @@
 #include "lanes.glsl"
 #include "softmax.glsl"
 
+// Where the rows would not fit one team's registers, this many neighbouring
+// teams share them out. They load the same keys, in one memory request.
+layout(constant_id = 44) const uint ROW_TEAMS = 1;
+
 Octet stepKey(uint s, uint o) {
     int key = stepFirst + int(s);
     return loadKey(blockInStep(key), key, o * TEAM + teamLane());
@@ -22,12 +26,11 @@ Octet stepValue(uint s, uint o) {
 vec2 stepScales(int key) { return tokenScales(blockInStep(key), key); }
 
 void main() {
-    beginTile(ROWS, 0, true);
-    [[dont_unroll]] for (int first = firstStep(); first < keysEnd; first += int(TEAMS * STEP)) {
-        beginStep(first + int(teamIndex() * STEP));
-        attendStep();
-    }
+    uint keyTeam = teamIndex() / ROW_TEAMS;
+    beginTile(ROW_TEAMS * ROWS, teamIndex() % ROW_TEAMS * ROWS, true);
+    loadQueries(queryGain() * headScales().x);
+    FOR_EACH_STEP(TEAMS / ROW_TEAMS * STEP, attendStep(first + int(keyTeam * STEP)))
     endSteps();
-    mergeTeams();
-    if (teamIndex() == 0) storeRows();
+    mergeTeams(ROW_TEAMS);
+    if (keyTeam == 0) storeRows(headScales().y);
 }

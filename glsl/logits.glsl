@@ -53,7 +53,7 @@ Viewer viewerOf(Row row) {
                   ALIBI ? intBitsToFloat(plan[row.head]) * LOG2E : 0);
 }
 
-// queryGain is the factor that queries are loaded with.
+// queryGain is the factor on a dot product that logitOf expects.
 float queryGain() { return SOFTCAP ? scale / softcap : scale * LOG2E; }
 
 // A driver's tanh may give NaN for large x, and loses its precision near zero,

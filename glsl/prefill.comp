@@ -66,18 +66,21 @@ vec2 stepScales(int key) {
     return tokenScales(blockInStep(key), key);
 }
 
+uint inTile = 0; // keys of the tile that are used up
+
+void prefillStep(int first) {
+    if (TILE_KEYS != 0) {
+        if (inTile == 0) stageTile(first);
+        tileStep = inTile * TILE_STRIDE;
+        inTile = inTile + STEP == TILE_KEYS ? 0 : inTile + STEP;
+    }
+    attendStep(first);
+}
+
 void main() {
     if (!beginTile(TEAMS * ROWS, teamIndex() * ROWS, false)) return;
-    uint inTile = 0;
-    [[dont_unroll]] for (int first = firstStep(); first < keysEnd; first += int(STEP)) {
-        if (TILE_KEYS != 0) {
-            if (inTile == 0) stageTile(first);
-            tileStep = inTile * TILE_STRIDE;
-            inTile = inTile + STEP == TILE_KEYS ? 0 : inTile + STEP;
-        }
-        beginStep(first);
-        attendStep();
-    }
+    loadQueries(queryGain() * headScales().x);
+    FOR_EACH_STEP(STEP, prefillStep(first))
     endSteps();
-    storeRows();
+    storeRows(headScales().y);
 }

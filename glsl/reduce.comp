@@ -33,6 +33,6 @@ void main() {
             weighted[0][o] = weighted[0][o] * shrink + Octet(partials[at], partials[at + 1]) * weight;
         }
     }
-    mergeTeams();
+    mergeTeams(1);
     if (teamIndex() == 0) storeResult(0, row, 1);
 }

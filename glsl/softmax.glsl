@@ -48,7 +48,7 @@ Block blockInStep(int key) {
 }
 
 // beginTile finds the workgroup's work in a grid of (tile, KV head) by item,
-// and loads the team's queries. A tile is tileRows of the atom's rows, which
+// and the team's rows. A tile is tileRows of the atom's rows, which
 // count token by token through the KV head's group; the team starts at its row
 // teamRow. It returns false, for the whole workgroup, if the tile is empty.
 bool beginTile(uint tileRows, uint teamRow, bool oneToken) {
@@ -63,11 +63,18 @@ bool beginTile(uint tileRows, uint teamRow, bool oneToken) {
         keysEnd = min(keysEnd, item.position + int((min(tileRow + tileRows, atomRows) - 1) / GROUP) + ahead);
     }
 
-    float gain = queryGain() * headScales().x;
     UNROLLED(r, ROWS) {
         uint wanted = tileRow + teamRow + r, index = min(wanted, atomRows - 1);
         rows[r] = Row(oneToken ? 0 : index / GROUP, kvHead * GROUP + index % GROUP, wanted < atomRows);
         viewers[r] = viewerOf(rows[r]);
+    }
+    clearState();
+    return true;
+}
+
+// loadQueries loads the team's queries, rotated and multiplied by gain.
+void loadQueries(float gain) {
+    UNROLLED(r, ROWS) {
         uint token = item.row - firstRow + rows[r].token, vector = querySkip + token * queryStride + rows[r].head * KEY_DIM;
         UNROLLED(o, LANE_KEYS) {
             uint octet = o * TEAM + teamLane(), last = min(octet, KEY_OCTETS - 1);
@@ -75,13 +82,20 @@ bool beginTile(uint tileRows, uint teamRow, bool oneToken) {
             queries[r][o] = q * (octet < KEY_OCTETS ? gain : 0);
         }
     }
-    clearState();
-    return true;
 }
 
-// firstStep is where the steps start: on a multiple of STEP if that keeps each
-// in one block. It is keysEnd when there is no key.
-int firstStep() { return keysBegin >= keysEnd ? keysEnd : STEP_IN_ONE_BLOCK ? keysBegin & -int(STEP) : keysBegin; }
+// FOR_EACH_STEP runs its body for `first` in strides over the keys, starting on
+// a multiple of STEP if that keeps each step in one block. The test comes last
+// because Lavapipe would run the body once more with every lane off, and would
+// follow the null addresses that it loaded then.
+#define FOR_EACH_STEP(STRIDE, BODY)                                               \
+    if (keysBegin < keysEnd) {                                                    \
+        int first = STEP_IN_ONE_BLOCK ? keysBegin & -int(STEP) : keysBegin;       \
+        [[dont_unroll]] do {                                                      \
+            BODY;                                                                 \
+            first += int(STRIDE);                                                 \
+        } while (first < keysEnd);                                                \
+    }
 
 void beginStep(int first) {
     stepFirst = first;
@@ -150,19 +164,19 @@ void addValues(Column shrink) {
         else UNROLLED(r, ROWS) weights[s].row[r] = scores[s].row[r];
     }
     UNROLLED(o, LANE_VALUES) {
-        Octet sum[ROWS];
-        UNROLLED(s, STEP) {
-            Octet v = stepValue(s, o);
-            UNROLLED(r, ROWS) UNROLLED(i, 2)
-                sum[r][i] = s == 0 ? weights[s].row[r] * v[i] : fma(vec4(weights[s].row[r]), v[i], sum[r][i]);
+        Octet v[STEP];
+        UNROLLED(s, STEP) v[s] = stepValue(s, o);
+        UNROLLED(i, 2) UNROLLED(r, ROWS) {
+            vec4 sum;
+            UNROLLED(s, STEP) sum = s == 0 ? weights[s].row[r] * v[s][i] : fma(vec4(weights[s].row[r]), v[s][i], sum);
+            weighted[r][o][i] = fma(weighted[r][o][i], vec4(shrink.row[r]), sum);
         }
-        UNROLLED(r, ROWS) UNROLLED(i, 2) weighted[r][o][i] = fma(weighted[r][o][i], vec4(shrink.row[r]), sum[r][i]);
     }
 }
 
-// attendStep follows beginStep.
-void attendStep() {
+void attendStep(int first) {
     Column shrink;
+    beginStep(first);
     multiplyKeys();
     weighKeys(shrink);
     addValues(shrink);
@@ -183,8 +197,8 @@ void storePartial(uint r, float gain) {
     if (teamLane() == 0) partialLse[at] = empty ? HIDDEN : (peak.row[r] + log2(total.row[r])) * LN2;
 }
 
-void storeRows() {
-    float gain = headScales().y;
+// storeRows stores the team's results, multiplied by gain.
+void storeRows(float gain) {
     UNROLLED(r, ROWS) {
         if (rows[r].real && item.partial < 0) storeResult(r, rows[r], gain);
         if (rows[r].real && item.partial >= 0) storePartial(r, gain);

@@ -37,19 +37,19 @@ void clearState() {
     }
 }
 
-// mergeTeams leaves every team with the state of all the workgroup's teams,
-// which served the same rows over different keys.
-void mergeTeams() {
-    if (TEAMS == 1) return;
+// mergeTeams merges the states of teams that served the same rows over
+// different keys: those that are a multiple of `apart` teams from each other.
+void mergeTeams(uint apart) {
+    if (TEAMS == apart) return;
     Column own;
     UNROLLED(r, ROWS) own.row[r] = peak.row[r];
-    [[dont_unroll]] for (uint mask = TEAM; mask < WIDTH; mask *= 2) maxLaneXor(peak, mask);
+    [[dont_unroll]] for (uint mask = apart * TEAM; mask < WIDTH; mask *= 2) maxLaneXor(peak, mask);
     UNROLLED(r, ROWS) {
         float shrink = exp2(own.row[r] - peak.row[r]);
         total.row[r] *= shrink;
         UNROLLED(o, LANE_VALUES) weighted[r][o] *= shrink;
     }
-    [[dont_unroll]] for (uint mask = TEAM; mask < WIDTH; mask *= 2) {
+    [[dont_unroll]] for (uint mask = apart * TEAM; mask < WIDTH; mask *= 2) {
         addLaneXor(total, mask);
         UNROLLED(i, LANE_VALUES * 8) {
             Column element;

@@ -17,6 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/vkattn/vkattn/engine"
+	"github.com/vkattn/vkattn/internal/tuning"
 )
 
 // shared is the device of the test binary, opened on first use.
@@ -71,6 +72,10 @@ func Open(t testing.TB, o engine.Options) *engine.Device {
 // Main runs the tests and closes the shared device. A validation message or a leaked object
 // fails the run. Call it from TestMain.
 func Main(m *testing.M) {
+	// Tests see the default kernels, whatever the user has tuned.
+	if err := os.Setenv(tuning.Variable, tuning.Off); err != nil {
+		panic(err)
+	}
 	code := m.Run()
 	if shared.dev != nil {
 		if err := closeAndCheck(shared.dev); err != nil {

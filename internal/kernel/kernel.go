@@ -22,6 +22,8 @@ type Module struct {
 	Name string
 	// Lanes, when above zero, selects the SUBGROUP variant at that subgroup size.
 	Lanes int
+	// OnlySubgroups marks a kernel that has no other form, and so no such variant.
+	OnlySubgroups bool
 	// Addresses selects the ADDRESS variant.
 	Addresses bool
 }
@@ -59,8 +61,10 @@ func compile(dev *engine.Device, m Module, spec any) (*engine.Pipeline, error) {
 	collect(constants, reflect.ValueOf(spec))
 	var variants []string
 	if m.Lanes > 0 {
-		variants = append(variants, "SUBGROUP")
 		constants["LANES"] = m.Lanes
+	}
+	if m.Lanes > 0 && !m.OnlySubgroups {
+		variants = append(variants, "SUBGROUP")
 	}
 	if m.Addresses {
 		variants = append(variants, "ADDRESS")

@@ -31,7 +31,7 @@ func (s *Store) BorrowDense(t *engine.Tensor, stride int) error {
 // BorrowScratch makes s a store in memory that lasts as long as rec's commands.
 // The format has no scales.
 func (s *Store) BorrowScratch(rec *engine.Recording, f Format, blocks int) error {
-	g := f.geometry()
+	g := f.Geometry()
 	if err := s.lay(rec.Device(), f, g, blocks, pieceLimit(rec.Device())); err != nil {
 		return err
 	}

@@ -159,7 +159,8 @@ type Geometry struct {
 	DimStride        int          `glsl:"DIM_STRIDE"`
 }
 
-func (f Format) geometry() Geometry {
+// Geometry returns the specialization constants of a store of this format.
+func (f Format) Geometry() Geometry {
 	g := Geometry{
 		Type: f.Type, Scales: f.Scales, Aligned: f.Layout != HDN,
 		BlockSize: f.BlockSize, Heads: f.Heads, KeyDim: f.KeyDim, ValueDim: f.ValueDim,

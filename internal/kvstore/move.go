@@ -74,7 +74,7 @@ func (s *Store) Scatter(rec *engine.Recording, slots engine.Range, k, v Rows, ro
 		team = 1
 	}
 	move(rec, s, scatterSpec{s.rowsSpec(k, v), rotation.Rotary, team},
-		movement{slots: slots, lanes: team, k: k, v: v, rotation: &rotation})
+		movement{slots: slots, lanes: team, k: k, v: v, rotates: true, rotation: rotation})
 }
 
 // Gather records the reading of slots[t] into row t of k and v, scales applied.
@@ -106,7 +106,8 @@ type movement struct {
 	lanes    int // invocations for each token and head
 	records  engine.Range
 	k, v     Rows
-	rotation *Rotation
+	rotates  bool // the kernel takes angles
+	rotation Rotation
 }
 
 // move dispatches spec over every piece, in spans of tokens that respect the
@@ -145,7 +146,7 @@ func (m *movement) appendArgs(args []engine.Arg, first, count, recordBytes int) 
 		records := kernel.Window(m.records, first, count, recordBytes, unitBytes)
 		return append(args, engine.Bind("Records", records.Range), engine.Uint("recordSkip", records.Skip))
 	}
-	if m.rotation != nil {
+	if m.rotates {
 		angles := m.rotation.Window(first, count)
 		args = append(args, kernel.Optional("Angles", angles.Range), engine.Uint("angleSkip", angles.Skip))
 	}

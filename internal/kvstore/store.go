@@ -36,7 +36,7 @@ func New(dev *engine.Device, f Format, blocks int) (*Store, error) {
 		return nil, err
 	}
 	s := &Store{}
-	if err := s.lay(dev, f, f.geometry(), blocks, pieceLimit(dev)); err != nil {
+	if err := s.lay(dev, f, f.Geometry(), blocks, pieceLimit(dev)); err != nil {
 		return nil, err
 	}
 	if err := s.allocate(); err != nil {

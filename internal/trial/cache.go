@@ -53,6 +53,7 @@ func (t *Trial) fillPaged(ctx context.Context) (err error) {
 		if err != nil {
 			return err
 		}
+		t.reseed(i, 1)
 		t.problems[i].K, t.problems[i].V = slices.Clone(prefix.K), slices.Clone(prefix.V)
 		if err := pool.grow(ctx, sequence, t.problems[i], e.Seen); err != nil {
 			return err

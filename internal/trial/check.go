@@ -17,6 +17,14 @@ const Tolerance = 1e-5
 // ErrWrong reports a fault other than an inexact output.
 var ErrWrong = errors.New("wrong result")
 
+// Tolerance returns the largest error that the trial's kernel path is allowed.
+func (t *Trial) Tolerance() float64 {
+	if t.c.Storage == Uncached {
+		return t.Attention.Tolerance(t.c.Input, t.c.Input)
+	}
+	return t.Attention.Tolerance(t.c.Input, t.c.Type)
+}
+
 // MaxError follows a run. It checks what was stored and the log-sum-exps, and
 // returns the largest error among about samples rows, the last one included.
 func (t *Trial) MaxError(ctx context.Context, samples int) (float64, error) {
@@ -43,7 +51,7 @@ func (t *Trial) MaxError(ctx context.Context, samples int) (float64, error) {
 			}
 			want, at := p.Attend(n/heads, n%heads), starts[i]*heads+n
 			worst = max(worst, want.Error(out[at*dim:], reference.Slack(t.c.Output)))
-			if lse != nil && !closeLSE(float64(lse[at]), want.LSE) {
+			if lse != nil && !closeLSE(float64(lse[at]), want.LSE, t.Tolerance()) {
 				return worst, fmt.Errorf("%w: sequence %d, query %d, head %d has lse %v, want %v", ErrWrong, i, n/heads, n%heads, lse[at], want.LSE)
 			}
 		}
@@ -54,8 +62,8 @@ func (t *Trial) MaxError(ctx context.Context, samples int) (float64, error) {
 	return worst, nil
 }
 
-func closeLSE(got, want float64) bool {
-	return got == want || math.Abs(got-want) <= 2*Tolerance*max(1, math.Abs(want)) && !math.IsInf(want, 0)
+func closeLSE(got, want, tolerance float64) bool {
+	return got == want || math.Abs(got-want) <= 2*tolerance*max(1, math.Abs(want)) && !math.IsInf(want, 0)
 }
 
 // completeProblems adds the new tokens to copies of the problems. Rotated keys

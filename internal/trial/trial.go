@@ -9,6 +9,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"math"
 	"math/rand/v2"
 
@@ -164,8 +165,35 @@ func Run(ctx context.Context, dev *engine.Device, c Case) (worst float64, err er
 	return t.MaxError(ctx, math.MaxInt)
 }
 
+// Check sets a case up, runs it, and returns ErrWrong unless every row is within
+// the tolerance of its kernel path.
+func Check(ctx context.Context, dev *engine.Device, c Case) (err error) {
+	t, err := New(ctx, dev, c)
+	if err != nil {
+		return err
+	}
+	return errors.Join(t.Check(ctx, math.MaxInt), t.Close())
+}
+
+// Check runs the step, and checks about samples rows.
+func (t *Trial) Check(ctx context.Context, samples int) error {
+	if err := t.Run(ctx); err != nil {
+		return err
+	}
+	worst, err := t.MaxError(ctx, samples)
+	if err == nil && worst > t.Tolerance() {
+		return fmt.Errorf("%w: an error of %.2g, and the tolerance is %g", ErrWrong, worst, t.Tolerance())
+	}
+	return err
+}
+
 // nanWord is NaN in every float type.
 const nanWord = 0xffffffff
+
+// reseed makes a part of a sequence's data independent of the other sequences.
+func (t *Trial) reseed(sequence, part int) {
+	t.random = rand.New(rand.NewPCG(t.c.Seed, uint64(2+2*sequence+part)))
+}
 
 // draw returns n values of mean 0 and the given deviation, as dtype holds them.
 func (t *Trial) draw(n int, deviation float64, dtype engine.DType) []float32 {
@@ -201,6 +229,7 @@ func (t *Trial) drawProblems() {
 	}
 	for i, e := range t.c.Sequences {
 		p := shared
+		t.reseed(i, 0)
 		p.Q = t.draw(e.Queries*c.QHeads*c.HeadDim, scoreSpread/math.Abs(p.Scale)/math.Sqrt(float64(c.HeadDim)), t.c.Input)
 		if t.c.Trees != nil && len(t.c.Trees[i].Parents) > 0 {
 			p.Parents, p.Positions = t.c.Trees[i].Parents, treePositions(t.c.Trees[i], e.Seen)

@@ -50,7 +50,7 @@ apt_install() {
 }
 
 need_micromamba() {
-  have micromamba || die "micromamba is missing. Lavapipe 26.2 is installed with it, from conda-forge: put it on the PATH."
+  have micromamba || die "micromamba is missing. Lavapipe 26.2 and the newer shader tools are installed with it, from conda-forge: put it on the PATH."
 }
 
 # once NAME FUNCTION has FUNCTION fill the folder $cache/NAME, unless it has
@@ -68,4 +68,20 @@ once() {
       touch "$folder/.complete"
     fi
   ) 9>"$folder.lock"
+}
+
+install_new_tools() {
+  need_micromamba
+  micromamba create --yes --quiet --prefix "$1" --override-channels --channel conda-forge shaderc spirv-tools vulkan-validation-layers
+  # Only the shader tools go on the PATH, and the layer is found without changing the library path.
+  mkdir "$1/path"
+  ln -s ../bin/glslc ../bin/spirv-opt ../bin/spirv-val "$1/path"
+  sed -i 's|"libVkLayer_|"../../../lib/libVkLayer_|' "$1"/share/vulkan/explicit_layer.d/*.json
+}
+
+# use_new_tools selects conda-forge's shader tools and validation layer, which
+# know cooperative matrices, installing them first if they are missing.
+use_new_tools() {
+  once vulkan-tools install_new_tools
+  export PATH=$cache/vulkan-tools/path:$PATH VK_LAYER_PATH=$cache/vulkan-tools/share/vulkan/explicit_layer.d
 }

@@ -1,0 +1,104 @@
+package attention
+
+import (
+	"os"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/vkattn/vkattn/engine"
+	"github.com/vkattn/vkattn/internal/enginetest"
+	"github.com/vkattn/vkattn/internal/tuning"
+)
+
+func TestSelfCheckRunsOnceAndCanFail(t *testing.T) {
+	t.Setenv(tuning.Variable, t.TempDir())
+	dev := enginetest.Device(t)
+	passed, err := findingsOf(dev).passes(selfCheck{name: "unproven", options: Options{"lanes": 0}}, tuning.File{})
+	require.NoError(t, err)
+	assert.True(t, passed)
+	file, err := tuning.Load(dev.Info())
+	require.NoError(t, err)
+	assert.Equal(t, map[string]bool{"unproven": true}, file.Passed)
+
+	slightlyOff := selfCheckConfig()
+	slightlyOff.Scale = 0.1251
+	passed, err = agrees(dev, slightlyOff, Options{"lanes": 0})
+	require.NoError(t, err)
+	assert.False(t, passed)
+}
+
+func TestSavedFindingsChooseThePath(t *testing.T) {
+	t.Setenv(tuning.Variable, t.TempDir())
+	dev, config := enginetest.Device(t), Config{QHeads: 2, KVHeads: 1, HeadDim: 8}
+	after := func(change func(*tuning.File)) *Attention {
+		require.NoError(t, tuning.Update(dev.Info(), change))
+		a, err := New(dev, config)
+		require.NoError(t, err)
+		return a
+	}
+	untuned := after(func(*tuning.File) {})
+	require.NoError(t, untuned.Warning())
+
+	tuned := after(func(f *tuning.File) { f.Winners["2x8x8"] = Options{"decode_step": 2} })
+	require.NoError(t, tuned.Warning())
+	assert.Equal(t, 2, tuned.Path().Options["decode_step"])
+
+	config.Deterministic = true
+	assert.Equal(t, untuned.Path(), after(func(*tuning.File) {}).Path())
+	config.Deterministic = false
+
+	impossible := after(func(f *tuning.File) { f.Winners["2x8x8"] = Options{"decode_step": 3} })
+	require.ErrorContains(t, impossible.Warning(), "damaged tuning file")
+	assert.Equal(t, untuned.Path(), impossible.Path())
+
+	require.NoError(t, os.WriteFile(tuning.Path(dev.Info()), []byte(`{"version": 1, "pas`), 0o600))
+	cut, err := New(dev, config)
+	require.NoError(t, err)
+	require.ErrorContains(t, cut.Warning(), "damaged tuning file")
+	assert.Equal(t, untuned.Path(), cut.Path())
+
+	if lanes := subgroupSize(dev.Info().Features, 0); lanes > 0 {
+		failed := after(func(f *tuning.File) { f.Passed[pathName(lanes, lanes, false)] = false })
+		require.ErrorContains(t, failed.Warning(), "disagrees with the portable kernels")
+		assert.Equal(t, "32 lanes through shared memory", failed.Path().Name)
+	}
+}
+
+func gpu(lowest, highest int, matrices ...engine.MatrixShape) engine.Info {
+	return engine.Info{
+		Kind: engine.Discrete, Limits: engine.Limits{SharedBytes: 48 << 10, WorkgroupSize: 1024},
+		Features: engine.Features{Shuffle: true, SubgroupSize: highest, MinSubgroupSize: lowest, MaxSubgroupSize: highest, Matrices: matrices},
+	}
+}
+
+func TestGPUsGetTheirOwnGeometry(t *testing.T) {
+	config, err := Config{QHeads: 32, KVHeads: 8, HeadDim: 128}.complete()
+	require.NoError(t, err)
+	type shape = engine.MatrixShape
+	for name, want := range map[string]struct {
+		info   engine.Info
+		lanes  int
+		matrix matrixTile
+	}{
+		"NVIDIA":          {gpu(32, 32, shape{M: 16, N: 8, K: 8}, shape{M: 16, N: 16, K: 16}, shape{M: 16, N: 8, K: 16}), 32, matrixTile{16, 16, 16}},
+		"AMD GCN":         {gpu(64, 64), 64, matrixTile{}},
+		"AMD RDNA 3":      {gpu(32, 64, shape{M: 16, N: 16, K: 16}), 32, matrixTile{16, 16, 16}},
+		"Intel":           {gpu(16, 32, shape{M: 8, N: 16, K: 16}), 32, matrixTile{8, 16, 16}},
+		"unusable shapes": {gpu(32, 32, shape{M: 1, N: 16, K: 16}, shape{M: 16, N: 64, K: 16}), 32, matrixTile{}},
+	} {
+		g, err := newGeometry(want.info, &config, settings{})
+		require.NoError(t, err, name)
+		assert.Equal(t, want.lanes, g.lanes, name)
+		assert.Equal(t, want.matrix, g.matrixTile, name)
+		assert.Equal(t, want.lanes, g.decode.Width, name)
+		assert.Positive(t, g.handover.TileKeys, name)
+
+		attn := &tuned{config: config, geometry: g}
+		assert.Equal(t, g.hasMatrices(), attn.multipliesInHalf(engine.F16, engine.F16), name)
+		assert.False(t, attn.multipliesInHalf(engine.BF16, engine.F16), name)
+		attn.config.Precision = Half
+		assert.Equal(t, g.hasMatrices(), attn.multipliesInHalf(engine.F32, engine.E4M3), name)
+	}
+}

@@ -1,0 +1,27 @@
+// floor_read.comp: the floor for decode. It reads the keys and values of a list
+// of blocks, and does nothing else. The grid is part of a block by block.
+#version 450
+
+#include "octet.glsl"
+
+layout(local_size_x_id = 0) in;
+layout(constant_id = 0) const uint WIDTH = 64;
+layout(constant_id = 1) const uint LOADS = 4; // of each kind, in a pass
+layout(constant_id = 2) const uint PASSES = 1;
+
+layout(push_constant) uniform Parameters { uint keyQuads, valueQuads; }; // in a block
+layout(binding = 0) restrict readonly buffer Blocks { uint blocks[]; };
+layout(binding = 1) restrict readonly buffer Keys { uvec4 keys[]; };
+layout(binding = 2) restrict readonly buffer Values { uvec4 values[]; };
+layout(binding = 3) restrict writeonly buffer Result { uint result; };
+
+void main() {
+    uint block = blocks[gl_WorkGroupID.y], at = gl_WorkGroupID.x * PASSES * LOADS * WIDTH + gl_LocalInvocationID.x;
+    uvec4 sum = uvec4(0);
+    [[dont_unroll]] for (uint pass = 0; pass < PASSES; pass++) UNROLLED(i, LOADS) {
+        sum ^= keys[block * keyQuads + min(at, keyQuads - 1)] ^ values[block * valueQuads + min(at, valueQuads - 1)];
+        at += WIDTH;
+    }
+    // The store keeps the loads alive, and all but never happens.
+    if (sum == uvec4(1, 2, 3, 4)) result = block;
+}
