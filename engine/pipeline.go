@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"math"
+	"slices"
 	"sync"
 	"unsafe"
 
@@ -191,7 +192,10 @@ func (s *pipelineStore) layout(key layoutKey) (*layout, error) {
 }
 
 func (p *Pipeline) compile(cache vk.Handle, flags uint32) (vk.Handle, error) {
-	d, code := p.dev, p.module.Code()
+	d, code, specialization := p.dev, p.module.Code(), p.specialization()
+	if d.info.DriverID == driverSwiftShader { // it would compile every branch that the constants turn off
+		code, specialization = p.module.Compact(p.constantValues()), nil
+	}
 	shader, err := d.create(vk.CreateShaderModule, unsafe.Pointer(&vk.ShaderModuleCreateInfo{
 		SType: vk.StructureTypeShaderModuleCreateInfo, CodeSize: uintptr(4 * len(code)), PCode: &code[0],
 	}))
@@ -204,7 +208,7 @@ func (p *Pipeline) compile(cache vk.Handle, flags uint32) (vk.Handle, error) {
 		SType: vk.StructureTypeComputePipelineCreateInfo, Flags: flags, Layout: p.layout.pipeline, BasePipelineIndex: -1,
 		Stage: vk.PipelineShaderStageCreateInfo{
 			SType: vk.StructureTypePipelineShaderStageCreateInfo, Stage: vk.ShaderStageComputeBit,
-			Module: shader, PName: vk.CString("main"), PSpecializationInfo: p.specialization(),
+			Module: shader, PName: vk.CString("main"), PSpecializationInfo: specialization,
 		},
 	}
 	if p.subgroup > 0 {
@@ -221,6 +225,20 @@ func (p *Pipeline) compile(cache vk.Handle, flags uint32) (vk.Handle, error) {
 	}
 	d.count(1)
 	return handle, nil
+}
+
+// driverSwiftShader is VK_DRIVER_ID_GOOGLE_SWIFTSHADER.
+const driverSwiftShader = 10
+
+// constantValues returns a look-up of the pipeline's specialization constants by ID.
+func (p *Pipeline) constantValues() func(id uint32) (uint32, bool) {
+	declared := p.module.Constants()
+	return func(id uint32) (uint32, bool) {
+		if i := slices.IndexFunc(declared, func(c spirv.Constant) bool { return c.ID == id }); i >= 0 {
+			return p.constants[i], true
+		}
+		return 0, false
+	}
 }
 
 func (p *Pipeline) specialization() *vk.SpecializationInfo {

@@ -70,13 +70,7 @@ func (p *Pipeline) checkSupport() error {
 			return fmt.Errorf("%w: it needs capability %s, which is not enabled on %s", ErrUnsupported, name, d.info.Name)
 		}
 	}
-	declared := m.Constants()
-	value := func(id uint32) (uint32, bool) {
-		if i := slices.IndexFunc(declared, func(c spirv.Constant) bool { return c.ID == id }); i >= 0 {
-			return p.constants[i], true
-		}
-		return 0, false
-	}
+	value := p.constantValues()
 	size, limits := m.WorkgroupSize(value), d.info.Limits
 	axes := d.adapter.properties.Limits.MaxComputeWorkGroupSize
 	if d.baseline {

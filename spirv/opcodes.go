@@ -6,6 +6,8 @@ const (
 	magic       = 0x07230203
 	headerWords = 5
 	wordBytes   = 4
+
+	loopControlUnroll = 1
 )
 
 const (
@@ -41,6 +43,7 @@ const (
 	opVariable              = 59
 	opDecorate              = 71
 	opMemberDecorate        = 72
+	opLoopMerge             = 246
 	opExecutionModeID       = 331
 )
 
