@@ -145,6 +145,8 @@ type Result struct {
 	// The rates are those of the least time.
 	GBPerSecond    float64 `json:"gb_per_s"`
 	GFlopPerSecond float64 `json:"gflop_per_s"`
+	// Warning is what kept the best kernels from running, if anything.
+	Warning error `json:"-"`
 }
 
 // Milliseconds is the unit of results.
@@ -173,7 +175,7 @@ func Measure(ctx context.Context, dev *engine.Device, shape Shape, base trial.Ca
 	arithmetic, err := b.ArithmeticFloor(ctx, budget/2)
 	nanoseconds := float64(max(t.Least, 1))
 	return Result{
-		Shape: shape, Device: dev.Info().Name, MaxError: maxError, Tolerance: b.trial.Tolerance(),
+		Shape: shape, Device: dev.Info().Name, MaxError: maxError, Tolerance: b.trial.Tolerance(), Warning: b.trial.Attention.Warning(),
 		MedianMS: Milliseconds(t.Median), MinMS: Milliseconds(t.Least), Runs: t.Runs, FirstMS: Milliseconds(b.First),
 		FloorMS: Milliseconds(read), ArithmeticMS: Milliseconds(arithmetic),
 		GBPerSecond: float64(b.Bytes) / nanoseconds, GFlopPerSecond: float64(b.Flops) / nanoseconds,

@@ -93,6 +93,7 @@ func (f *benchFlags) run(ctx context.Context, inv *invocation) error {
 		if results[i], err = bench.Measure(ctx, dev, shape, base, f.budget); err != nil {
 			return fmt.Errorf("the %s shape: %w", shape.Name, err)
 		}
+		inv.warnOnce(results[i].Warning)
 	}
 	var value any = results
 	if single {

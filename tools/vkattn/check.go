@@ -32,6 +32,7 @@ type checkReport struct {
 	Validated bool           `json:"validated"`
 	Checks    []checkResult  `json:"checks"`
 	Bench     []bench.Result `json:"bench"`
+	Warnings  []string       `json:"warnings"`
 	Seconds   float64        `json:"seconds"`
 	Passed    bool           `json:"passed"`
 }
@@ -80,7 +81,7 @@ func (c *checker) run(ctx context.Context, inv *invocation) error {
 	}
 	for _, path := range paths {
 		for _, one := range c.cases {
-			check(path.Name, one.name, func() (float64, float64, error) { return one.run(ctx, dev, path.Options) })
+			check(path.Name, one.name, func() (float64, float64, error) { return one.run(ctx, dev, path, inv.warnOnce) })
 		}
 	}
 	for _, t := range []engine.DType{engine.E4M3, engine.E5M2, engine.F16} {
@@ -99,7 +100,7 @@ func (c *checker) run(ctx context.Context, inv *invocation) error {
 		return err
 	}
 
-	r.Seconds, r.Passed = time.Since(start).Seconds(), failed == 0
+	r.Warnings, r.Seconds, r.Passed = inv.warned, time.Since(start).Seconds(), failed == 0
 	if err := inv.print(r, r.write); err != nil || r.Passed {
 		return err
 	}
@@ -117,6 +118,9 @@ func (r *checkReport) write(w io.Writer) {
 		if c.Error != "" {
 			fmt.Fprintf(w, "\n%s: %s: %s\n", c.Path, c.Case, c.Error)
 		}
+	}
+	for _, warning := range r.Warnings {
+		fmt.Fprintf(w, "\nwarning: %s\n", warning)
 	}
 	if len(r.Bench) > 0 {
 		fmt.Fprintln(w)

@@ -56,13 +56,17 @@ func checkCases() []checkCase {
 }
 
 // run compares every row with the reference.
-func (c checkCase) run(ctx context.Context, dev *engine.Device, options attention.Options) (worst, tolerance float64, err error) {
-	c.Options = options
+func (c checkCase) run(ctx context.Context, dev *engine.Device, path attention.Path, warn func(error)) (worst, tolerance float64, err error) {
+	c.Options = path.Options
 	t, err := trial.New(ctx, dev, c.Case)
 	if err != nil {
 		return 0, 0, err
 	}
-	if err = t.Run(ctx); err == nil {
+	// The default path gives way to another if it fails its self-check, which must not pass for a success.
+	warning := t.Attention.Warning()
+	if warn(warning); warning != nil && t.Attention.Path().Name != path.Name {
+		err = warning
+	} else if err = t.Run(ctx); err == nil {
 		worst, err = t.MaxError(ctx, math.MaxInt)
 	}
 	return worst, t.Tolerance(), errors.Join(err, t.Close())

@@ -20,6 +20,7 @@ type invocation struct {
 	validate, json bool
 
 	opened *engine.Device
+	warned []string
 }
 
 // openDevice returns the device that the flags choose. It is closed when the command ends.
@@ -46,6 +47,14 @@ func (inv *invocation) given(names ...string) (found bool) {
 
 func (inv *invocation) warnf(format string, args ...any) {
 	fmt.Fprintf(inv.stderr, "warning: "+format+"\n", args...)
+}
+
+// warnOnce passes on a warning of the library, unless it is nil or a repeat.
+func (inv *invocation) warnOnce(warning error) {
+	if warning != nil && !slices.Contains(inv.warned, message(warning)) {
+		inv.warned = append(inv.warned, message(warning))
+		inv.warnf("%s", message(warning))
+	}
 }
 
 // print writes a result: value under --json, and otherwise what text writes,

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"flag"
 	"fmt"
@@ -128,6 +129,7 @@ func (f *runFlags) run(ctx context.Context, inv *invocation) error {
 	if err != nil {
 		return err
 	}
+	inv.warnOnce(result.Warning)
 	if slices.ContainsFunc(result.Out, func(x float32) bool { return x-x != 0 }) {
 		inv.warnf("the output holds NaN or infinity; look for them in the inputs")
 	}
@@ -165,7 +167,7 @@ func (e errorRatio) MarshalJSON() ([]byte, error) {
 	if math.IsInf(float64(e), 0) {
 		return []byte("null"), nil
 	}
-	return fmt.Append(nil, float64(e)), nil
+	return json.Marshal(float64(e))
 }
 
 func (f *runFlags) judge(ctx context.Context, inv *invocation, j *job.Job, result *job.Result) (v *verdict, err error) {

@@ -26,6 +26,8 @@ type Result struct {
 	// First is the time of all steps with planning and compilation, and Steady
 	// without. Neither counts copies to and from the device.
 	First, Steady time.Duration
+	// Warning is what cost the run speed but not its correctness, if anything.
+	Warning error
 
 	tolerance float64 // of the kernel path
 }
@@ -86,6 +88,7 @@ func (f *feeder) open(ctx context.Context) (err error) {
 		return err
 	}
 	f.result.First, f.result.tolerance = time.Since(start), f.attn.Tolerance(j.q.dtype, j.Cache.Type)
+	f.result.Warning = f.attn.Warning()
 
 	config := j.Cache
 	config.BlockSize = cmp.Or(config.BlockSize, f.attn.KVBlockSize())
