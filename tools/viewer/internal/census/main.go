@@ -36,7 +36,8 @@ func describe(p picture) error {
 		return errors.New("the picture has no block pool")
 	}
 	var shared, cached, free, keys int
-	held := make([]int, len(paint.Palette()))
+	palette := paint.Palette()
+	held := make([]int, len(palette))
 	for _, tile := range p.tiles(pool) {
 		colours := p.colours(tile)
 		shared += min(colours[paint.SharedMark], 1)
@@ -44,7 +45,7 @@ func describe(p picture) error {
 		if colours[paint.FreeBlock] > tile.Dx()*tile.Dy()*3/4 {
 			free++
 		}
-		for i, colour := range paint.Palette() {
+		for i, colour := range palette {
 			held[i] += min(colours[colour], 1)
 		}
 		if len(p.colours(tile.Inset(3))) >= tileShades {

@@ -41,7 +41,7 @@ func TestRequestsShareForkAndLeave(t *testing.T) {
 	first := finish()
 	require.Len(t, first.Requests, 2, first.Notice)
 	assert.Positive(t, first.Generated)
-	assert.EqualValues(t, 32, first.Stats.Hit, "the second finds the full blocks of the 38 vowels before the question")
+	assert.EqualValues(t, 40, first.Stats.Hit, "the second finds the full blocks of the 41 vowels before the question")
 
 	l.Fork(1)
 	l.Drop(2)

@@ -17,7 +17,10 @@ import (
 )
 
 // Width and Height are the size that the layout is measured in. It scales to other sizes.
-const Width, Height = 1280, 800
+const (
+	Width  = 1280
+	Height = 800
+)
 
 // A View is a scene and what the window adds to it. It is plain data.
 type View struct {

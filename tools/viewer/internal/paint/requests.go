@@ -3,6 +3,7 @@ package paint
 import (
 	"fmt"
 	"image"
+	"slices"
 	"strings"
 
 	"github.com/vkattn/vkattn/tools/viewer/internal/scene"
@@ -50,19 +51,28 @@ func (p *Painter) request(card image.Rectangle, r scene.Request, selected bool) 
 	p.transcript(inside, r, colour)
 }
 
-// transcript draws the last lines that fit: the prompt dim, the output bright, then a cursor.
+// transcript draws the first line and the last ones that fit: the prompt dim, the output bright.
 func (p *Painter) transcript(area image.Rectangle, r scene.Request, cursor Colour) {
 	tidy := strings.NewReplacer("\n\n", "\n", "\t", "    ", "\r", "")
 	prompt := []rune(tidy.Replace(r.Prompt))
-	text := append(prompt[:len(prompt):len(prompt)], []rune(tidy.Replace(r.Output))...)
+	text := slices.Concat(prompt, []rune(tidy.Replace(r.Output)))
 	lineHeight := p.px(18)
-	lines := wrap(text, area.Dx()/p.mono.width(" ")-1)
-	lines = lines[max(0, len(lines)-max(0, area.Dy()/lineHeight)):]
+	lines := wrap(text, area.Dx()/p.mono.width(" ")-2)
+	room := max(0, area.Dy()/lineHeight)
+	cut := len(lines) - room
+	if cut > 0 && room > 2 {
+		lines = slices.Delete(lines, 1, 1+cut)
+	} else if cut > 0 {
+		lines = lines[cut:]
+	}
 	for i, line := range lines {
 		y := area.Min.Y + i*lineHeight + p.px(14)
 		split := min(max(len(prompt), line.from), line.to)
 		x := p.text(p.mono, area.Min.X, y, muted.mix(faint, 90), string(text[line.from:split]))
 		x = p.text(p.mono, x, y, Ink, string(text[split:line.to]))
+		if i == 0 && cut > 0 && room > 2 {
+			p.text(p.mono, x, y, faint, " …")
+		}
 		if i == len(lines)-1 && r.Phase != scene.Done {
 			p.fill(box(x+p.px(2), y-p.px(11), p.px(7), p.px(14)), cursor)
 		}

@@ -78,11 +78,9 @@ func (c *canvas) text(f *face, x, y int, colour Colour, s string) int {
 	return x
 }
 
-// textRight draws s so that it ends at x, and returns the x where it starts.
-func (c *canvas) textRight(f *face, x, y int, colour Colour, s string) int {
-	x -= f.width(s)
-	c.text(f, x, y, colour, s)
-	return x
+// textRight draws s so that it ends at x.
+func (c *canvas) textRight(f *face, x, y int, colour Colour, s string) {
+	c.text(f, x-f.width(s), y, colour, s)
 }
 
 // A span is the runes [from, to) of a text.
