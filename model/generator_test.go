@@ -223,7 +223,8 @@ func TestCancellingFreesOneRequest(t *testing.T) {
 	require.Len(t, g.Holdings(), 1)
 	assert.Equal(t, "left", g.Holdings()[0].Label)
 
-	for range left[0] {
+	for _, err := range left[0] {
+		require.NoError(t, err)
 		break
 	}
 	step()
