@@ -21,8 +21,9 @@ type benchFlags struct {
 	budget time.Duration
 }
 
+const mostBatch, mostHeads = 1 << 20, 1 << 15
+
 func setupBench(flags *flag.FlagSet) action {
-	const mostBatch, mostHeads = 1 << 20, 1 << 15
 	f := &benchFlags{}
 	f.declare(flags, "f16")
 	countFlag(flags, &f.group.Batch, "batch", 1, mostBatch, "`N` sequences (default: 1)")

@@ -34,6 +34,7 @@ func commands() []command {
 		{"run", "FILE", "Run attention on the tensors of a safetensors file", setupRun},
 		{"bench", "", "Time one shape, or the standard table", setupBench},
 		{"check", "", "Check every kernel path against the reference, and print a report", setupCheck},
+		{"tune", "", "Find the fastest kernels on this device, and save them", setupTune},
 		{"generate", "", "Generate text with a model", setupGenerate},
 		{"perplexity", "", "Measure what a cache type costs in quality and saves in memory", setupPerplexity},
 		{"version", "", "Print the version", setupVersion},

@@ -1,0 +1,99 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"flag"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+
+	"github.com/vkattn/vkattn/attention"
+	"github.com/vkattn/vkattn/engine"
+	"github.com/vkattn/vkattn/internal/bench"
+	"github.com/vkattn/vkattn/tune"
+)
+
+type tuneFlags struct {
+	config  attention.Config
+	options tune.Options
+}
+
+// A tuneReport is the outcome for one shape.
+type tuneReport struct {
+	QHeads           int               `json:"q_heads"`
+	KVHeads          int               `json:"kv_heads"`
+	HeadDim          int               `json:"head_dim"`
+	Options          attention.Options `json:"options"`
+	DecodeDefaultMS  float64           `json:"decode_default_ms"`
+	DecodeMS         float64           `json:"decode_ms"`
+	PrefillDefaultMS float64           `json:"prefill_default_ms"`
+	PrefillMS        float64           `json:"prefill_ms"`
+	File             string            `json:"file"`
+}
+
+func setupTune(flags *flag.FlagSet) action {
+	f := &tuneFlags{}
+	countFlag(flags, &f.config.QHeads, "q-heads", 1, mostHeads, "tune for `N` query heads (default: two common shapes, 32/8 of size 128 and 9/3 of size 64)")
+	countFlag(flags, &f.config.KVHeads, "kv-heads", 1, mostHeads, "`N` KV heads (default: --q-heads)")
+	countFlag(flags, &f.config.HeadDim, "head-dim", 1, mostHeadDim, "a head size of `N` (default: 128)")
+	countFlag(flags, &f.options.Keys, "kv-len", 1, mostTokens, "a typical context of `N` keys (default: 4096)")
+	flags.TextVar(&f.options.CacheType, "kv", engine.F16, "the cache `TYPE`")
+	return f.run
+}
+
+func (f *tuneFlags) run(ctx context.Context, inv *invocation) error {
+	configs := []attention.Config{{QHeads: 32, KVHeads: 8, HeadDim: 128}, {QHeads: 9, KVHeads: 3, HeadDim: 64}}
+	if c := f.config; inv.given("q-heads", "kv-heads", "head-dim") {
+		c.QHeads, c.HeadDim = cmp.Or(c.QHeads, 32), cmp.Or(c.HeadDim, 128)
+		c.KVHeads = cmp.Or(c.KVHeads, c.QHeads)
+		if err := attention.Supports(attention.Tuned, c); err != nil {
+			return usageError{err}
+		}
+		configs = []attention.Config{c}
+	}
+	if !f.options.CacheType.IsFloat() {
+		return usagef("--kv is %v, want f32, f16, bf16, e4m3 or e5m2", f.options.CacheType)
+	}
+	dev, err := inv.openDevice()
+	if err != nil {
+		return err
+	}
+
+	var reports []tuneReport
+	for _, c := range configs {
+		f.options.Progress = func(v tune.Variant) {
+			if v.Rejected != nil {
+				inv.warnf("%s with %s is rejected: %s", v.Phase, v.Change, message(v.Rejected))
+			} else {
+				fmt.Fprintf(inv.stderr, "%d/%d, %d: %s with %s: %.3f ms\n", c.QHeads, c.KVHeads, c.HeadDim, v.Phase, v.Change, bench.Milliseconds(v.Time))
+			}
+		}
+		r, err := tune.Run(ctx, dev, c, f.options)
+		if err != nil {
+			return err
+		}
+		ms := bench.Milliseconds
+		reports = append(reports, tuneReport{
+			c.QHeads, c.KVHeads, c.HeadDim, r.Options, ms(r.Decode.Default), ms(r.Decode.Tuned), ms(r.Prefill.Default), ms(r.Prefill.Tuned), r.File,
+		})
+	}
+	return inv.print(reports, func(w io.Writer) { writeTuning(w, reports) })
+}
+
+func writeTuning(w io.Writer, reports []tuneReport) {
+	fmt.Fprintln(w, "heads, size\tdecode ms\tprefill ms\twinner")
+	for _, r := range reports {
+		fmt.Fprintf(w, "%d/%d, %d\t%.3f to %.3f\t%.3f to %.3f\t", r.QHeads, r.KVHeads, r.HeadDim, r.DecodeDefaultMS, r.DecodeMS, r.PrefillDefaultMS, r.PrefillMS)
+		for _, name := range slices.Sorted(maps.Keys(r.Options)) {
+			fmt.Fprintf(w, "%s=%v ", name, r.Options[name])
+		}
+		fmt.Fprintln(w)
+	}
+	if file := reports[0].File; file != "" {
+		fmt.Fprintf(w, "\nSaved in %s\n", file)
+	} else {
+		fmt.Fprintln(w, "\nNot saved: VKATTN_TUNING_DIR is off, or there is no cache folder.")
+	}
+}

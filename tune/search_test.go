@@ -1,0 +1,57 @@
+package tune
+
+import (
+	"context"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/vkattn/vkattn/attention"
+	"github.com/vkattn/vkattn/engine"
+	"github.com/vkattn/vkattn/internal/enginetest"
+	"github.com/vkattn/vkattn/internal/trial"
+	"github.com/vkattn/vkattn/paged"
+)
+
+func TestMain(m *testing.M) { enginetest.Main(m) }
+
+var config = attention.Config{QHeads: 2, KVHeads: 1, HeadDim: 8}
+
+func TestAWrongVariantNeverWins(t *testing.T) {
+	dev := enginetest.Device(t)
+	step, err := trial.New(t.Context(), dev, trial.Case{Config: config, Sequences: []paged.Entry{{Seen: 64, Queries: 1}}})
+	require.NoError(t, err)
+	defer func() { assert.NoError(t, step.Close()) }()
+
+	// Another scale stands for a kernel that the driver miscompiles.
+	wrong := config
+	wrong.Scale = 0.4
+	var seen []Variant
+	s := &search{
+		dev: dev, config: wrong, options: Options{Progress: func(v Variant) { seen = append(seen, v) }},
+		best: attention.Options{"decode_groups": 1}, trials: []*trial.Trial{step}, bestTime: time.Hour,
+	}
+	won, err := s.try(t.Context(), "decode_groups", 2)
+	require.NoError(t, err)
+	assert.False(t, won)
+	assert.Equal(t, attention.Options{"decode_groups": 1}, s.best)
+	require.Len(t, seen, 1)
+	assert.ErrorIs(t, seen[0].Rejected, trial.ErrWrong)
+}
+
+func TestBadInput(t *testing.T) {
+	dev := enginetest.Device(t)
+	_, err := Run(t.Context(), dev, config, Options{Keys: -1})
+	require.ErrorIs(t, err, engine.ErrInvalid)
+	_, err = Run(t.Context(), dev, attention.Config{}, Options{})
+	require.ErrorIs(t, err, engine.ErrInvalid)
+	_, err = Run(t.Context(), dev, config, Options{CacheType: engine.I32})
+	require.ErrorIs(t, err, engine.ErrInvalid)
+
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	_, err = Run(ctx, dev, config, Options{})
+	require.ErrorIs(t, err, context.Canceled)
+}
