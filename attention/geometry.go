@@ -134,12 +134,20 @@ func (g *geometry) forGPU(lanes, octets, group int) {
 // forCPU makes a workgroup one SIMD vector. Registers matter little here, but
 // loads are dear, and so is compiling: its time grows with rows times octets.
 func (g *geometry) forCPU(lanes, octets, group int) {
+	const decodeOctets, prefillOctets, tileRows = 16, 32, 16
 	team := min(kernel.CeilPow2(octets), lanes)
-	mostRows := max(8/kernel.CeilDiv(octets, team), 1)
-	g.decode = tiling{Width: lanes, Team: team, Rows: evenShare(group, mostRows), Step: min(max(team, 4), 8)}
+	laneOctets := kernel.CeilDiv(octets, team)
+	g.decode = tiling{Width: lanes, Team: team, Rows: evenShare(group, min(max(decodeOctets/laneOctets, 1), 8)), Step: 4}
+	if team >= 8 && g.decode.Rows*laneOctets <= 4 {
+		g.decode.Step = 8 // every lane then has a key of its own to weigh
+	}
 
-	team = min(kernel.CeilPow2(kernel.CeilDiv(octets, 4)), lanes)
-	g.prefill = tiling{Width: lanes, Team: team, Rows: min(max(16/kernel.CeilDiv(octets, team), 1), 4), Step: 4}
+	team = min(kernel.CeilPow2(max(kernel.CeilDiv(octets, 8), min(kernel.CeilDiv(octets, 4), 2))), lanes)
+	laneOctets = kernel.CeilDiv(octets, team)
+	g.prefill = tiling{Width: lanes, Team: team, Rows: min(max(tileRows*team/lanes, 2), max(prefillOctets/laneOctets, 1)), Step: 4}
+	if g.prefill.Rows*laneOctets > prefillOctets/2 {
+		g.prefill.Step = 2
+	}
 	g.handover.Relay = true
 	g.prefillCost = 2
 }

@@ -36,12 +36,16 @@ func (g *geometry) addMatrices(info engine.Info, c *Config) {
 	if !ok || max(c.HeadDim, c.ValueDim) > largestHead {
 		return
 	}
+	step := matrixStep
+	if info.Kind == engine.CPU { // it emulates each multiplication, which takes long to compile
+		step = max(step/2, tile.N, tile.K, 8*g.lanes/tile.M)
+	}
 	keyLine, valueLine := kernel.RoundUp(c.HeadDim, tile.K)+8, kernel.RoundUp(c.ValueDim, tile.N)+8
 	for subgroups := 4; subgroups > 0; subgroups /= 2 {
 		rows := subgroups * tile.M
-		shared := 2*max(matrixStep*(keyLine+valueLine), rows*keyLine) + rows*(2*(matrixStep+8)+4*(matrixStep+4))
+		shared := 2*max(step*(keyLine+valueLine), rows*keyLine) + rows*(2*(step+8)+4*(step+4))
 		if width := subgroups * g.lanes; shared <= info.Limits.SharedBytes && width <= min(info.Limits.WorkgroupSize, widest) {
-			g.matrixTile, g.matrix = tile, tiling{Width: width, Team: g.lanes / tile.M, Rows: 1, Step: matrixStep, rows: rows}
+			g.matrixTile, g.matrix = tile, tiling{Width: width, Team: g.lanes / tile.M, Rows: 1, Step: step, rows: rows}
 			return
 		}
 	}

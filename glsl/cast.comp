@@ -58,9 +58,13 @@ bool isModerate(uint factor) {
 
 // Unless it is careful, convert needs finite codes and a moderate factor.
 uvec4 convert(uvec4 codes, uint factor, bool careful) {
+    if (!careful) {
+        uint from = signShift(SOURCE_TYPE), to = signShift(TARGET_TYPE);
+        uvec4 sign = (from > to ? codes >> (from - to) : codes << (to - from)) & 1u << to;
+        return sign | encodeMagnitude(TARGET_TYPE, floatBitsToUint(decodeMagnitude(SOURCE_TYPE, codes) * uintBitsToFloat(factor)));
+    }
     uvec4 bits = floatBitsToUint(decode(SOURCE_TYPE, codes)), magnitude = bits & MAGNITUDE_BITS;
-    uvec4 scaled = careful ? mix(magnitude, product(magnitude, factor), lessThan(magnitude, uvec4(INFINITY_BITS)))
-                           : floatBitsToUint(uintBitsToFloat(magnitude) * uintBitsToFloat(factor));
+    uvec4 scaled = mix(magnitude, product(magnitude, factor), lessThan(magnitude, uvec4(INFINITY_BITS)));
     return encode(TARGET_TYPE, uintBitsToFloat(scaled & MAGNITUDE_BITS | bits & ~MAGNITUDE_BITS));
 }
 

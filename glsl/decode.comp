@@ -28,9 +28,10 @@ vec2 stepScales(int key) { return tokenScales(blockInStep(key), key); }
 void main() {
     uint keyTeam = teamIndex() / ROW_TEAMS;
     beginTile(ROW_TEAMS * ROWS, teamIndex() % ROW_TEAMS * ROWS, true);
-    loadQueries(queryGain() * headScales().x);
+    vec2 gains = headScales();
+    UNROLLED(r, ROWS) loadQuery(r, rowAt(r), queryGain() * gains.x);
     FOR_EACH_STEP(TEAMS / ROW_TEAMS * STEP, attendStep(first + int(keyTeam * STEP)))
     endSteps();
     mergeTeams(ROW_TEAMS);
-    if (keyTeam == 0) storeRows(headScales().y);
+    if (keyTeam == 0) UNROLLED(r, ROWS) storeRow(r, rowAt(r), gains.y);
 }

@@ -1,4 +1,4 @@
-// formats.glsl: number formats, converted with integer operations, because
+// formats.glsl: number formats, converted with exact operations only, because
 // drivers may round packHalf2x16 either way and may flush denormals.
 // Every function is branch-free once its type is known.
 // Reference: internal/floats, bit for bit.
@@ -11,48 +11,63 @@ const uint F32 = 1, F16 = 2, BF16 = 3, E4M3 = 4, E5M2 = 5;
 const uint MAGNITUDE_BITS = 0x7fffffffu, INFINITY_BITS = 0x7f800000u, NAN_BITS = 0x7fc00000u;
 
 uint typeBytes(uint type) { return type == F32 ? 4 : type <= BF16 ? 2 : 1; }
+uint signShift(uint type) { return 8 * typeBytes(type) - 1; }
 
 // The fields of f16, E4M3 and E5M2.
 uint mantissaBits(uint type) { return type == F16 ? 10 : type == E4M3 ? 3 : 2; }
 uint exponentBias(uint type) { return type == E4M3 ? 7 : 15; }
 uint largestCode(uint type) { return type == F16 ? 0x7bff : type == E4M3 ? 0x7e : 0x7b; }
-uint nanCode(uint type) { return type == F16 ? 0x7e00 : type == E4M3 ? 0x7f : 0x7e; }
+uint nanCode(uint type) { return type == BF16 ? NAN_BITS >> 16 : type == F16 ? 0x7e00 : type == E4M3 ? 0x7f : 0x7e; }
 float largestValue(uint type) { return type == F16 ? 65504.0 : type == E4M3 ? 448.0 : 57344.0; }
 
 uvec4 shiftToNearestEven(uvec4 x, uvec4 shift) {
     return (x + (uvec4(1) << (shift - 1)) - 1 + ((x >> shift) & 1)) >> shift;
 }
 
-// encode rounds to nearest even and returns one code per component. f16 and
-// FP8 saturate; NaN stays NaN.
-uvec4 encode(uint type, vec4 x) {
-    uvec4 bits = floatBitsToUint(x), magnitude = bits & MAGNITUDE_BITS;
-    bvec4 isNaN = greaterThan(magnitude, uvec4(INFINITY_BITS));
+// encodeMagnitude rounds to nearest even. It takes the bits of a number that is
+// neither negative nor NaN. f16 and FP8 saturate.
+uvec4 encodeMagnitude(uint type, uvec4 bits) {
     if (type == F32) return bits;
-    if (type == BF16) return mix(shiftToNearestEven(bits, uvec4(16)), (bits & ~MAGNITUDE_BITS | NAN_BITS) >> 16, isNaN);
+    if (type == BF16) return shiftToNearestEven(bits, uvec4(16));
 
-    // Below the smallest normal exponent, the implicit one shifts out instead.
-    uint smallest = 128 - exponentBias(type);
-    uvec4 exponent = clamp(magnitude >> 23, 1, smallest);
-    uvec4 shift = min(23 - mantissaBits(type) + smallest - exponent, 31);
-    uvec4 code = min(shiftToNearestEven(magnitude - ((exponent - 1) << 23), shift), largestCode(type));
-    return mix(code, uvec4(nanCode(type)), isNaN) | (bits >> 31 << (8 * typeBytes(type) - 1));
+    // A power of two turns the type's steps at this exponent into whole numbers.
+    // Below the smallest normal exponent, the steps stay those of that one.
+    uint smallest = (128 - exponentBias(type)) << 23, mantissa = mantissaBits(type);
+    bits = min(bits, floatBitsToUint(largestValue(type)));
+    uvec4 exponent = max(bits & INFINITY_BITS, smallest);
+    vec4 steps = uintBitsToFloat(bits) * uintBitsToFloat(((254 + mantissa) << 23) - exponent);
+    return uvec4(ivec4(roundEven(steps))) + ((exponent - smallest) >> (23 - mantissa));
 }
 
-// decode is exact. It ignores the bits above each code.
+// encode returns one code per component. NaN stays NaN.
+uvec4 encode(uint type, vec4 x) {
+    uvec4 bits = floatBitsToUint(x), magnitude = bits & MAGNITUDE_BITS;
+    if (type == F32) return bits;
+    uvec4 code = mix(encodeMagnitude(type, magnitude), uvec4(nanCode(type)), greaterThan(magnitude, uvec4(INFINITY_BITS)));
+    return code | (bits >> 31 << signShift(type));
+}
+
+// decodeMagnitude returns the absolute value of a finite code, exactly. Like
+// decode, it ignores the bits above each code.
+vec4 decodeMagnitude(uint type, uvec4 code) {
+    code &= (1u << signShift(type)) - 1;
+    if (type == F32) return uintBitsToFloat(code);
+    if (type == BF16) return uintBitsToFloat(code << 16);
+
+    // A subnormal, read as if it were normal, is halfway to the smallest normal.
+    uint bias = exponentBias(type);
+    vec4 x = uintBitsToFloat((code << (23 - mantissaBits(type))) + ((127 - bias) << 23));
+    return min(x, x + x - uintBitsToFloat((128 - bias) << 23));
+}
+
 vec4 decode(uint type, uvec4 code) {
     if (type == F32) return uintBitsToFloat(code);
     if (type == BF16) return uintBitsToFloat(code << 16);
 
-    uint width = 8 * typeBytes(type), mantissa = mantissaBits(type), bias = exponentBias(type);
-    uvec4 magnitude = code & ((1u << (width - 1)) - 1);
-    uvec4 normal = (magnitude << (23 - mantissa)) + ((127 - bias) << 23);
-    float smallestValue = uintBitsToFloat((128 - bias - mantissa) << 23);
-    uvec4 subnormal = floatBitsToUint(vec4(ivec4(magnitude)) * smallestValue);
-    uvec4 bits = mix(normal, subnormal, lessThan(magnitude, uvec4(1u << mantissa)));
+    uvec4 magnitude = code & ((1u << signShift(type)) - 1), bits = floatBitsToUint(decodeMagnitude(type, code));
     bits = mix(bits, uvec4(NAN_BITS), greaterThan(magnitude, uvec4(largestCode(type))));
     if (type != E4M3) bits = mix(bits, uvec4(INFINITY_BITS), equal(magnitude, uvec4(largestCode(type) + 1)));
-    return uintBitsToFloat(bits | (code >> (width - 1) << 31));
+    return uintBitsToFloat(bits | (code << (31 - signShift(type)) & ~MAGNITUDE_BITS));
 }
 
 uvec4 splitHalves(uvec2 words) { return uvec4(words.x, words.x >> 16, words.y, words.y >> 16); }

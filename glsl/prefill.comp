@@ -77,10 +77,32 @@ void prefillStep(int first) {
     attendStep(first);
 }
 
+// Rows are loaded and stored in rolled loops, which halves the time to compile.
+// Registers cannot be indexed, so the rows move along them instead.
+void loadQueries(float gain) {
+    uint row = 0;
+    [[dont_unroll]] do {
+        UNROLLED(r, ROWS - 1) UNROLLED(o, LANE_KEYS) queries[r][o] = queries[r + 1][o];
+        loadQuery(ROWS - 1, rowAt(row), gain);
+    } while (++row < ROWS);
+}
+
+void storeRows(float gain) {
+    uint row = 0;
+    [[dont_unroll]] do {
+        storeRow(0, rowAt(row), gain);
+        UNROLLED(r, ROWS - 1) {
+            peak.row[r] = peak.row[r + 1], total.row[r] = total.row[r + 1];
+            UNROLLED(o, LANE_VALUES) weighted[r][o] = weighted[r + 1][o];
+        }
+    } while (++row < ROWS);
+}
+
 void main() {
     if (!beginTile(TEAMS * ROWS, teamIndex() * ROWS, false)) return;
-    loadQueries(queryGain() * headScales().x);
+    vec2 gains = headScales();
+    loadQueries(queryGain() * gains.x);
     FOR_EACH_STEP(STEP, prefillStep(first))
     endSteps();
-    storeRows(headScales().y);
+    storeRows(gains.y);
 }

@@ -75,7 +75,7 @@ Left queryParts[KEY_PARTS];
 Sums outputs[VALUE_PARTS];
 
 void stageQueries() {
-    loadQueries(1);
+    loadQuery(0, rowAt(0), 1);
     UNROLLED(o, CEIL_DIV(KEY_LINE / 8 - 1, TEAM)) {
         uint octet = o * TEAM + teamLane();
         if (octet < KEY_LINE / 8 - 1) stageOctet(teamIndex() * KEY_LINE + octet * 8, o < LANE_KEYS ? queries[0][min(o, LANE_KEYS - 1)] : ZERO_OCTET);
@@ -152,5 +152,5 @@ void main() {
     FOR_EACH_STEP(STEP, matrixStep(first))
     returnOutputs();
     endSteps();
-    storeRows(1 / WEIGHT_GAIN);
+    storeRow(0, rowAt(0), 1 / WEIGHT_GAIN);
 }

@@ -29,7 +29,8 @@ DEFINE_ROTATED(query)
 layout(binding = 4) restrict writeonly buffer Partials { vec4 partials[]; };
 layout(binding = 5) restrict writeonly buffer PartialLse { float partialLse[]; };
 
-Row rows[ROWS];
+bool oneToken;
+uint atomRows, teamRow;
 Viewer viewers[ROWS];
 Octet queries[ROWS][LANE_KEYS];
 int stepFirst;
@@ -47,14 +48,21 @@ Block blockInStep(int key) {
     return blockOf(key);
 }
 
-// beginTile finds the workgroup's work in a grid of (tile, KV head) by item,
-// and the team's rows. A tile is tileRows of the atom's rows, which
-// count token by token through the KV head's group; the team starts at its row
-// teamRow. It returns false, for the whole workgroup, if the tile is empty.
-bool beginTile(uint tileRows, uint teamRow, bool oneToken) {
+// rowAt returns the team's row r. An atom's rows count token by token through
+// the KV head's group.
+Row rowAt(uint r) {
+    uint index = min(teamRow + r, atomRows - 1);
+    return Row(oneToken ? 0 : index / GROUP, kvHead * GROUP + index % GROUP, teamRow + r < atomRows);
+}
+
+// beginTile finds the workgroup's work in a grid of (tile, KV head) by item. A
+// tile has tileRows rows, and the team's start at rowInTile. It returns false,
+// for the whole workgroup, if the tile is empty.
+bool beginTile(uint tileRows, uint rowInTile, bool decoding) {
     loadItem(firstItem + gl_WorkGroupID.y);
-    kvHead = gl_WorkGroupID.x / TILES;
-    uint atomRows = oneToken ? GROUP : item.tokens * GROUP, tileRow = gl_WorkGroupID.x % TILES * tileRows;
+    uint tileRow = gl_WorkGroupID.x % TILES * tileRows;
+    kvHead = gl_WorkGroupID.x / TILES, teamRow = tileRow + rowInTile;
+    oneToken = decoding, atomRows = oneToken ? GROUP : item.tokens * GROUP;
     if (!oneToken && tileRow >= atomRows) return false;
 
     keysBegin = item.begin, keysEnd = item.end;
@@ -62,25 +70,18 @@ bool beginTile(uint tileRows, uint teamRow, bool oneToken) {
         keysBegin = max(keysBegin, item.position + int(tileRow / GROUP) - behind + 1);
         keysEnd = min(keysEnd, item.position + int((min(tileRow + tileRows, atomRows) - 1) / GROUP) + ahead);
     }
-
-    UNROLLED(r, ROWS) {
-        uint wanted = tileRow + teamRow + r, index = min(wanted, atomRows - 1);
-        rows[r] = Row(oneToken ? 0 : index / GROUP, kvHead * GROUP + index % GROUP, wanted < atomRows);
-        viewers[r] = viewerOf(rows[r]);
-    }
+    UNROLLED(r, ROWS) viewers[r] = viewerOf(rowAt(r));
     clearState();
     return true;
 }
 
-// loadQueries loads the team's queries, rotated and multiplied by gain.
-void loadQueries(float gain) {
-    UNROLLED(r, ROWS) {
-        uint token = item.row - firstRow + rows[r].token, vector = querySkip + token * queryStride + rows[r].head * KEY_DIM;
-        UNROLLED(o, LANE_KEYS) {
-            uint octet = o * TEAM + teamLane(), last = min(octet, KEY_OCTETS - 1);
-            Octet q = queryRotated(vector, last, KEY_DIM - last * 8, angleSkip + token * 2 * ROPE_QUADS);
-            queries[r][o] = q * (octet < KEY_OCTETS ? gain : 0);
-        }
+// loadQuery loads a row's query into queries[r], rotated and multiplied by gain.
+void loadQuery(uint r, Row row, float gain) {
+    uint token = item.row - firstRow + row.token, vector = querySkip + token * queryStride + row.head * KEY_DIM;
+    UNROLLED(o, LANE_KEYS) {
+        uint octet = o * TEAM + teamLane(), last = min(octet, KEY_OCTETS - 1);
+        Octet q = queryRotated(vector, last, KEY_DIM - last * 8, angleSkip + token * 2 * ROPE_QUADS);
+        queries[r][o] = q * (octet < KEY_OCTETS ? gain : 0);
     }
 }
 
@@ -186,8 +187,8 @@ void attendStep(int first) {
 void endSteps() { UNROLLED(bit, OWNER_BITS) addLaneXor(total, 1u << bit); }
 
 // storePartial writes row r's normalised output and natural log-sum-exp.
-void storePartial(uint r, float gain) {
-    uint at = partialRow(rows[r]);
+void storePartial(uint r, Row row, float gain) {
+    uint at = partialRow(row);
     bool empty = total.row[r] == 0;
     gain = empty ? 0 : gain / total.row[r];
     UNROLLED(o, LANE_VALUES) UNROLLED(i, 2) {
@@ -197,12 +198,10 @@ void storePartial(uint r, float gain) {
     if (teamLane() == 0) partialLse[at] = empty ? HIDDEN : (peak.row[r] + log2(total.row[r])) * LN2;
 }
 
-// storeRows stores the team's results, multiplied by gain.
-void storeRows(float gain) {
-    UNROLLED(r, ROWS) {
-        if (rows[r].real && item.partial < 0) storeResult(r, rows[r], gain);
-        if (rows[r].real && item.partial >= 0) storePartial(r, gain);
-    }
+// storeRow stores state r, multiplied by gain, as a row's result or as a part of it.
+void storeRow(uint r, Row row, float gain) {
+    if (row.real && item.partial < 0) storeResult(r, row, gain);
+    if (row.real && item.partial >= 0) storePartial(r, row, gain);
 }
 
 #endif
