@@ -36,7 +36,9 @@ uvec4 encodeMagnitude(uint type, uvec4 bits) {
     bits = min(bits, floatBitsToUint(largestValue(type)));
     uvec4 exponent = max(bits & INFINITY_BITS, smallest);
     vec4 steps = uintBitsToFloat(bits) * uintBitsToFloat(((254 + mantissa) << 23) - exponent);
-    return uvec4(ivec4(roundEven(steps))) + ((exponent - smallest) >> (23 - mantissa));
+    // Past 2^23 a float's low bits are its value. Lavapipe would convert lane by lane.
+    uvec4 count = floatBitsToUint(roundEven(steps) + 8388608.0) - floatBitsToUint(8388608.0);
+    return count + (exponent >> (23 - mantissa)) - (smallest >> (23 - mantissa));
 }
 
 // encode returns one code per component. NaN stays NaN.

@@ -16,7 +16,7 @@ const uint SPAN = ROWS - 1, OUTPUTS = SPAN / PARTS;
 Column sums[TOKENS];
 
 float addProducts(float sum, Octet a, Octet b) {
-    UNROLLED(i, 8) sum += a[i / 4][i % 4] * b[i / 4][i % 4];
+    UNROLLED(i, 8) sum = fma(a[i / 4][i % 4], b[i / 4][i % 4], sum);
     return sum;
 }
 
@@ -39,7 +39,9 @@ void accumulate(uint token, uint row, uint octet) {
 void main() {
     uint token = gl_WorkGroupID.x * TOKENS, row = (gl_WorkGroupID.y * TEAMS + teamIndex()) * SPAN;
     UNROLLED(t, TOKENS) UNROLLED(r, ROWS) sums[t].row[r] = 0.0;
-    [[dont_unroll]] for (uint first = 0; first < octets; first += TEAM) accumulate(token, row, first + teamLane());
+    uint first = 0;
+    [[dont_unroll]] do accumulate(token, row, first + teamLane());
+    while ((first += TEAM) < octets);
 
     UNROLLED(t, TOKENS) {
         UNROLLED(bit, TEAM_BITS) addLaneXor(sums[t], 1u << bit);

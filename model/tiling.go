@@ -71,7 +71,7 @@ func gpuTile(lanes, tokens, columns int) tile {
 func cpuTile(lanes, tokens, _ int) tile {
 	switch {
 	case tokens == 1:
-		return tile{width: lanes, team: lanes, span: 8, tokens: 1}
+		return tile{width: lanes, team: lanes, span: 32, tokens: 1}
 	case tokens <= 4:
 		return tile{width: lanes, team: lanes, span: 8, tokens: 4}
 	}
