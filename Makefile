@@ -8,14 +8,14 @@ sample := testdata/smollm2_layer.safetensors
 
 # Runs a real model's tensors through the paged cache and compares with PyTorch.
 run: device
-	@printf '\n== Prefill ==\n'
-	@bin/vkattn run $(sample)
-	@printf '\n== Token by token ==\n'
-	@bin/vkattn run $(sample) --chunk 1
-	@printf '\n== With an f16 cache ==\n'
+	@printf '\n== Prefill, with an f16 cache ==\n'
 	@bin/vkattn run $(sample) --kv f16
-	@printf '\n== With an E4M3 cache, half the size of f16 ==\n'
-	@bin/vkattn run $(sample) --kv e4m3 --tolerance 0.1
+	@printf '\n== Token by token, with the f16 cache ==\n'
+	@bin/vkattn run $(sample) --chunk 1
+	@printf '\n== Prefill, with an E4M3 cache of half the size ==\n'
+	@bin/vkattn run $(sample) --kv e4m3
+	@printf '\n== Token by token, with the E4M3 cache ==\n'
+	@bin/vkattn run $(sample) --kv e4m3 --chunk 1
 
 # Opens a window on requests and their blocks. ARGS='--model NAME' generates with a real model.
 viewer: device

@@ -162,6 +162,8 @@ func BenchmarkHostCost(b *testing.B) {
 			attn.Forward(rec, plan, attention.Args{Layer: cache.Layer(layer), QKV: qkv, Out: out})
 		}
 	}
+	record()
+	require.NoError(b, rec.Submit(b.Context())) // compiles the kernels
 	host, start, step := time.Hour, time.Hour, time.Hour
 	for b.Loop() {
 		began := time.Now()

@@ -58,7 +58,7 @@ type prefillSpec struct {
 type matrixSpec struct {
 	softmaxSpec
 	tiling
-	matrixTile
+	kernel.MatrixTile
 }
 
 func (s matrixSpec) Module() kernel.Module {

@@ -36,7 +36,7 @@ type geometry struct {
 	rowTeams        int // of decode's teams, how many share out the rows
 	handover        handover
 	matrix          tiling // prefill on cooperative matrices, if it has rows
-	matrixTile      matrixTile
+	matrixTile      kernel.MatrixTile
 	reduceWidth     int
 	reduceTeam      int
 
@@ -53,16 +53,8 @@ const (
 	widest    = 128 // the most invocations that every device allows a workgroup
 )
 
-// subgroupSize returns the size to run at, or 0 if shuffles cannot be trusted.
-func subgroupSize(f engine.Features, wanted int) int {
-	if !f.Shuffle {
-		return 0
-	}
-	return min(max(cmp.Or(wanted, 32), f.MinSubgroupSize), f.MaxSubgroupSize)
-}
-
 func newGeometry(info engine.Info, c *Config, s settings) (geometry, error) {
-	g := geometry{lanes: subgroupSize(info.Features, s.lanes), threads: 1}
+	g := geometry{lanes: kernel.SubgroupSize(info.Features, s.lanes), threads: 1}
 	width := cmp.Or(s.lanes, g.lanes, 32)
 	if s.sharedMemory || g.lanes != width {
 		g.lanes = 0

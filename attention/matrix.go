@@ -5,38 +5,15 @@ import (
 	"github.com/vkattn/vkattn/internal/kernel"
 )
 
-// matrixStep is the keys that glsl/prefill_matrix.comp takes at a time.
-const matrixStep = 32
-
-// A matrixTile is the shape of one cooperative multiplication.
-type matrixTile struct {
-	M int `glsl:"M"`
-	N int `glsl:"N"`
-	K int `glsl:"K"`
-}
-
-// matrixShape returns the largest listed shape that the kernel can use: one to
-// four lanes for each row, and whole octets that divide a step.
-func matrixShape(f engine.Features, lanes int) (best matrixTile, ok bool) {
-	divides := func(n int) bool { return n >= 8 && matrixStep%n == 0 }
-	for _, s := range f.Matrices {
-		fits := s.M > 0 && lanes >= s.M && lanes%s.M == 0 && lanes/s.M <= 4 && divides(s.N) && divides(s.K)
-		if fits && s.M*s.N*s.K > best.M*best.N*best.K {
-			best, ok = matrixTile(s), true
-		}
-	}
-	return best, ok
-}
-
 // addMatrices sets the matrix kernel's tiling, with as many subgroups as shared
 // memory allows, up to four. Larger heads would not fit the registers.
 func (g *geometry) addMatrices(info engine.Info, c *Config) {
 	const largestHead = 256
-	tile, ok := matrixShape(info.Features, g.lanes)
+	tile, ok := kernel.BestMatrixTile(info.Features, g.lanes)
 	if !ok || max(c.HeadDim, c.ValueDim) > largestHead {
 		return
 	}
-	step := matrixStep
+	step := kernel.MatrixSpan
 	if info.Kind == engine.CPU { // it emulates each multiplication, which takes long to compile
 		step = max(step/2, tile.N, tile.K, 8*g.lanes/tile.M)
 	}

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/vkattn/vkattn/engine"
+	"github.com/vkattn/vkattn/internal/kernel"
 )
 
 // settings are the Options of the tuned implementation. Zero leaves a choice to it.
@@ -80,11 +81,11 @@ func portable() Options { return Options{"lanes": 32, "shared_memory": true, "ex
 // by default, unless that fails its self-check or the device was tuned.
 func Paths(info engine.Info) []Path {
 	f := info.Features
-	lanes := subgroupSize(f, 0)
-	_, hasMatrices := matrixShape(f, lanes)
+	lanes := kernel.SubgroupSize(f, 0)
+	_, hasMatrices := kernel.BestMatrixTile(f, lanes)
 	paths := []Path{{pathName(lanes, 32, hasMatrices && info.Kind != engine.CPU), nil}}
 	for _, width := range []int{32, 64} {
-		if other := subgroupSize(f, width); other == width && other != lanes {
+		if other := kernel.SubgroupSize(f, width); other == width && other != lanes {
 			paths = append(paths, Path{pathName(width, width, false), Options{"lanes": width, "no_matrices": true}})
 		} else if other != width && width == 64 {
 			paths = append(paths, Path{pathName(0, width, false), Options{"lanes": width}})

@@ -9,6 +9,7 @@ import (
 
 	"github.com/vkattn/vkattn/engine"
 	"github.com/vkattn/vkattn/internal/enginetest"
+	"github.com/vkattn/vkattn/internal/kernel"
 	"github.com/vkattn/vkattn/internal/tuning"
 )
 
@@ -59,7 +60,7 @@ func TestSavedFindingsChooseThePath(t *testing.T) {
 	require.ErrorContains(t, cut.Warning(), "damaged tuning file")
 	assert.Equal(t, untuned.Path(), cut.Path())
 
-	if lanes := subgroupSize(dev.Info().Features, 0); lanes > 0 {
+	if lanes := kernel.SubgroupSize(dev.Info().Features, 0); lanes > 0 {
 		failed := after(func(f *tuning.File) { f.Passed[pathName(lanes, lanes, false)] = false })
 		require.ErrorContains(t, failed.Warning(), "disagrees with the portable kernels")
 		assert.Equal(t, "32 lanes through shared memory", failed.Path().Name)
@@ -80,13 +81,13 @@ func TestGPUsGetTheirOwnGeometry(t *testing.T) {
 	for name, want := range map[string]struct {
 		info   engine.Info
 		lanes  int
-		matrix matrixTile
+		matrix kernel.MatrixTile
 	}{
-		"NVIDIA":          {gpu(32, 32, shape{M: 16, N: 8, K: 8}, shape{M: 16, N: 16, K: 16}, shape{M: 16, N: 8, K: 16}), 32, matrixTile{16, 16, 16}},
-		"AMD GCN":         {gpu(64, 64), 64, matrixTile{}},
-		"AMD RDNA 3":      {gpu(32, 64, shape{M: 16, N: 16, K: 16}), 32, matrixTile{16, 16, 16}},
-		"Intel":           {gpu(16, 32, shape{M: 8, N: 16, K: 16}), 32, matrixTile{8, 16, 16}},
-		"unusable shapes": {gpu(32, 32, shape{M: 1, N: 16, K: 16}, shape{M: 16, N: 64, K: 16}), 32, matrixTile{}},
+		"NVIDIA":          {gpu(32, 32, shape{M: 16, N: 8, K: 8}, shape{M: 16, N: 16, K: 16}, shape{M: 16, N: 8, K: 16}), 32, kernel.MatrixTile{M: 16, N: 16, K: 16}},
+		"AMD GCN":         {gpu(64, 64), 64, kernel.MatrixTile{}},
+		"AMD RDNA 3":      {gpu(32, 64, shape{M: 16, N: 16, K: 16}), 32, kernel.MatrixTile{M: 16, N: 16, K: 16}},
+		"Intel":           {gpu(16, 32, shape{M: 8, N: 16, K: 16}), 32, kernel.MatrixTile{M: 8, N: 16, K: 16}},
+		"unusable shapes": {gpu(32, 32, shape{M: 1, N: 16, K: 16}, shape{M: 16, N: 64, K: 16}), 32, kernel.MatrixTile{}},
 	} {
 		g, err := newGeometry(want.info, &config, settings{})
 		require.NoError(t, err, name)

@@ -8,24 +8,8 @@
 // Variants: ADDRESS
 #version 450
 
-#extension GL_KHR_cooperative_matrix : require
-#extension GL_KHR_memory_scope_semantics : require
-#extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
-#pragma use_vulkan_memory_model
-
-#define SUBGROUP
-#include "lanes.glsl"
+#include "matrices.glsl"
 #include "softmax.glsl"
-
-layout(constant_id = 44) const uint M = 16;
-layout(constant_id = 45) const uint N = 16;
-layout(constant_id = 46) const uint K = 16;
-
-#define Left coopmat<float16_t, gl_ScopeSubgroup, M, K, gl_MatrixUseA>
-#define Right coopmat<float16_t, gl_ScopeSubgroup, K, N, gl_MatrixUseB>
-#define Sums coopmat<float, gl_ScopeSubgroup, M, N, gl_MatrixUseAccumulator>
-#define ROW_MAJOR gl_CooperativeMatrixLayoutRowMajor
-#define COLUMN_MAJOR gl_CooperativeMatrixLayoutColumnMajor
 
 // Weights are at most 1. This lifts the small ones clear of f16's denormals.
 const float WEIGHT_GAIN = 16384;
@@ -47,12 +31,7 @@ Octet stepKey(uint s, uint o) { return ZERO_OCTET; }
 Octet stepValue(uint s, uint o) { return ZERO_OCTET; }
 vec2 stepScales(int key) { return vec2(1); }
 
-void stageOctet(uint at, Octet x) {
-    UNROLLED(i, 2) {
-        vec4 finite = mix(x[i], sign(x[i]) * 65504, greaterThan(abs(x[i]), vec4(65504)));
-        operands[at / 2 + 2 * i] = packHalf2x16(finite.xy), operands[at / 2 + 2 * i + 1] = packHalf2x16(finite.zw);
-    }
-}
+DEFINE_STAGE_OCTET(operands)
 
 // Padding repeats the last octet, which meets the queries' zeros or is not stored.
 #define STAGE(LOAD, LINE, OFFSET, SCALE)                                          \
@@ -62,11 +41,6 @@ void stageOctet(uint at, Octet x) {
         Block block = blockInStep(key);                                           \
         stageOctet(OFFSET + s * LINE + octet * 8, LOAD(block, key, octet) * (tokenScales(block, key) * factors).SCALE); \
     }
-
-// shareSums lets a subgroup's lanes see each other's use of shared memory.
-void shareSums() {
-    controlBarrier(gl_ScopeSubgroup, gl_ScopeSubgroup, gl_StorageSemanticsShared, gl_SemanticsAcquireRelease);
-}
 
 uint firstLine; // of the subgroup's rows
 uint line;      // where the team's row starts in sums
@@ -80,7 +54,7 @@ void stageQueries() {
         uint octet = o * TEAM + teamLane();
         if (octet < KEY_LINE / 8 - 1) stageOctet(teamIndex() * KEY_LINE + octet * 8, o < LANE_KEYS ? queries[0][min(o, LANE_KEYS - 1)] : ZERO_OCTET);
     }
-    shareSums();
+    shareInSubgroup();
     UNROLLED(k, KEY_PARTS) coopMatLoad(queryParts[k], operands, (firstLine * KEY_LINE + k * K) / 2, KEY_LINE / 2, ROW_MAJOR);
 }
 
@@ -126,19 +100,19 @@ void matrixStep(int first) {
     STAGE(loadValue, VALUE_LINE, VALUES_AT, y)
     barrier();
     multiplyKeyTile();
-    shareSums();
+    shareInSubgroup();
     weighKeyTile();
-    shareSums();
+    shareInSubgroup();
     addValueTile();
 }
 
 // returnOutputs hands the outputs back to the teams, STEP columns at a time.
 void returnOutputs() {
     UNROLLED(pass, CEIL_DIV(VALUE_PARTS * N, STEP)) {
-        shareSums();
+        shareInSubgroup();
         UNROLLED(n, STEP / N) if (pass * STEP / N + n < VALUE_PARTS)
             coopMatStore(outputs[min(pass * STEP / N + n, VALUE_PARTS - 1)], sums, firstLine * SCORE_LINE + n * N, SCORE_LINE, ROW_MAJOR);
-        shareSums();
+        shareInSubgroup();
         UNROLLED(o, STEP / 8 / TEAM) if (pass * STEP / 8 / TEAM + o < LANE_VALUES) UNROLLED(i, 8)
             weighted[0][min(pass * STEP / 8 / TEAM + o, LANE_VALUES - 1)][i / 4][i % 4] = sums[line + (o * TEAM + teamLane()) * 8 + i];
     }

@@ -79,6 +79,18 @@ type matmulSpec struct {
 	Depth int `glsl:"DEPTH"`
 }
 
+type matrixSpec struct {
+	lanesSpec
+	fusionSpec
+	kernel.MatrixTile
+	Span  int `glsl:"SPAN"`
+	Depth int `glsl:"DEPTH"`
+}
+
+func (s matrixSpec) Module() kernel.Module {
+	return kernel.Module{Name: s.name, Lanes: s.subgroup, OnlySubgroups: true}
+}
+
 type embedSpec struct {
 	Type engine.DType `glsl:"TYPE"`
 }
@@ -168,6 +180,9 @@ func floatWork(n int) int64 { return int64(n) * 4 * kernel.WorkPerByte }
 
 func (p *pass) linearPipeline(l *linear, t tile) *engine.Pipeline {
 	fusion := fusionSpec{l.parts[0].Type(), l.gains != nil, l.biases != nil, l.activation, l.gated, l.residual}
+	if t.matrix.M > 0 {
+		return pipeline(p, matrixSpec{lanesSpec{"matmul_matrix", p.tiling.subgroup(), t.width, t.team, 1}, fusion, t.matrix, t.span, t.depth})
+	}
 	if t.depth > 0 {
 		return pipeline(p, matmulSpec{fusion, t.width, t.tokens, t.depth})
 	}

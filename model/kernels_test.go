@@ -29,7 +29,7 @@ func newTestPass(t *testing.T, dev *engine.Device, tiling tiling) *pass {
 
 // tilings returns the device's own, and a GPU's through shared memory.
 func tilings(dev *engine.Device) map[string]tiling {
-	return map[string]tiling{"own": tilingFor(dev.Info()), "gpu": {lanes: 32, tile: gpuTile}}
+	return map[string]tiling{"own": tilingFor(dev.Info()), "gpu": portableTiling()}
 }
 
 // random returns a tensor, and its values as they are stored.
@@ -105,11 +105,14 @@ func checkLinear(t *testing.T, p *pass, l linear, dtype engine.DType, normed boo
 	p.apply(&l, in, out)
 	require.NoError(t, p.rec.Submit(t.Context()))
 
-	got := enginetest.Floats(t, out)
+	got, relative, absolute := enginetest.Floats(t, out), 1e-5, 5e-4
+	if p.tiling.tile(p.tiling.lanes, tokens, l.columns).matrix.M > 0 { // it multiplies in f16
+		relative, absolute = 2e-3, 2e-3*float64(max(slices.Max(got), -slices.Min(got)))
+	}
 	for token := range tokens {
 		at := token * l.outputs()
 		for o, want := range linearReference(&l, weights, gains, biases, x[token*l.columns:][:l.columns], before[at:][:l.outputs()]) {
-			require.InDelta(t, want, got[at+o], 5e-4+1e-5*math.Abs(want), "token %d, output %d", token, o)
+			require.InDelta(t, want, got[at+o], absolute+relative*math.Abs(want), "token %d, output %d", token, o)
 		}
 	}
 }
@@ -132,6 +135,30 @@ func TestLinear(t *testing.T) {
 	for _, act := range []activation{relu, geluTanh} {
 		checkLinear(t, newTestPass(t, dev, tilingFor(dev.Info())), linear{activation: act}, engine.F16, true, 1)
 	}
+}
+
+// Of the drivers in CI, Lavapipe 26.2 has cooperative matrices.
+func TestLinearOnCooperativeMatrices(t *testing.T) {
+	dev := enginetest.Device(t)
+	matrices, ok := tilingFor(dev.Info()).withMatrices(dev.Info())
+	require.Equal(t, len(dev.Info().Features.Matrices) > 0, ok)
+	checkLinear(t, newTestPass(t, dev, matrices), linear{activation: silu, gated: true}, engine.BF16, true, 70)
+	checkLinear(t, newTestPass(t, dev, matrices), linear{residual: true}, engine.F32, false, 70)
+}
+
+func TestSelfCheckCanFail(t *testing.T) {
+	dev := enginetest.Device(t)
+	own := tilingFor(dev.Info())
+	agrees, err := own.agrees(t.Context(), dev, 1e-5)
+	require.NoError(t, err)
+	assert.True(t, agrees)
+
+	// This workgroup is too narrow for its tile, and leaves outputs unwritten.
+	broken := portableTiling()
+	broken.tile = func(_, _, _ int) tile { return tile{width: 64, tokens: 64, depth: 8} }
+	agrees, err = broken.agrees(t.Context(), dev, 1e-5)
+	require.NoError(t, err)
+	assert.False(t, agrees)
 }
 
 func TestLinearIsCutToTheWorkBudget(t *testing.T) {

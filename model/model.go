@@ -27,9 +27,10 @@ var (
 // A Model is a network's weights on a device. Goroutines and generators may share it.
 type Model struct {
 	*config
-	dev     *engine.Device
-	tiling  tiling
-	tensors []*engine.Tensor
+	dev       *engine.Device
+	tiling    tiling
+	precision attention.Precision
+	tensors   []*engine.Tensor
 
 	embeddings       matrix
 	encoder, decoder stack
@@ -65,10 +66,19 @@ type Info struct {
 	WeightBytes    int64 // on the device
 }
 
+// An Option changes how a model is loaded.
+type Option func(*Model)
+
+// WithPrecision says when prompts may be multiplied in f16, on a GPU's
+// cooperative matrices. Activations are f32, so only [attention.Half] allows it.
+func WithPrecision(precision attention.Precision) Option {
+	return func(m *Model) { m.precision = precision }
+}
+
 // Load reads a folder with a config.json and safetensors weights, as transformers
 // saves it. Matrices keep their stored type, and stream through a few megabytes
 // of host memory.
-func Load(ctx context.Context, dev *engine.Device, dir string) (*Model, error) {
+func Load(ctx context.Context, dev *engine.Device, dir string, options ...Option) (*Model, error) {
 	if err := dev.Err(); err != nil {
 		return nil, err
 	}
@@ -76,7 +86,13 @@ func Load(ctx context.Context, dev *engine.Device, dir string) (*Model, error) {
 	if err != nil {
 		return nil, err
 	}
-	m := &Model{config: c, dev: dev, tiling: tilingFor(dev.Info())}
+	m := &Model{config: c, dev: dev}
+	for _, option := range options {
+		option(m)
+	}
+	if m.tiling, err = chooseTiling(ctx, dev, m.precision); err != nil {
+		return nil, err
+	}
 	l := &loader{ctx: ctx, dev: dev}
 	defer l.close()
 	if l.open(dir); c.encoderLayers > 0 {
@@ -104,7 +120,7 @@ func (m *Model) Close() error { return closeAll(m.tensors) }
 
 // newAttention gives config the model's heads.
 func (m *Model) newAttention(l *loader, config attention.Config) (a *attention.Attention) {
-	config.QHeads, config.KVHeads, config.HeadDim = m.heads, m.kvHeads, m.headDim
+	config.QHeads, config.KVHeads, config.HeadDim, config.Precision = m.heads, m.kvHeads, m.headDim, m.precision
 	if l.err == nil {
 		a, l.err = attention.New(m.dev, config)
 	}

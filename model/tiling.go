@@ -1,6 +1,11 @@
 package model
 
-import "github.com/vkattn/vkattn/engine"
+import (
+	"cmp"
+
+	"github.com/vkattn/vkattn/engine"
+	"github.com/vkattn/vkattn/internal/kernel"
+)
 
 // A tile is the share of a linear layer that one workgroup computes.
 type tile struct {
@@ -9,14 +14,20 @@ type tile struct {
 	width, team, span, tokens int
 	// A depth above zero selects matmul.comp, with square tiles of that many tokens.
 	depth int
+	// If it is set, matmul_matrix.comp gives each team a token, and span rows to all.
+	matrix kernel.MatrixTile
 }
 
 // rows returns the matrix rows of a workgroup.
 func (t tile) rows() int {
-	if t.depth > 0 {
+	switch {
+	case t.matrix.M > 0:
+		return t.span
+	case t.depth > 0:
 		return t.tokens
+	default:
+		return t.width / t.team * t.span
 	}
-	return t.width / t.team * t.span
 }
 
 // A tiling fits the kernels to a device.
@@ -26,18 +37,36 @@ type tiling struct {
 	tile    func(lanes, tokens, columns int) tile
 }
 
+// portableTiling needs nothing optional of a device.
+func portableTiling() tiling { return tiling{lanes: 32, tile: gpuTile} }
+
 func tilingFor(info engine.Info) tiling {
-	t := tiling{lanes: 32, shuffle: info.Features.Shuffle, tile: gpuTile}
-	if t.shuffle {
-		t.lanes = min(max(t.lanes, info.Features.MinSubgroupSize), info.Features.MaxSubgroupSize)
-	}
+	lanes := kernel.SubgroupSize(info.Features, 0)
 	if info.Kind == engine.CPU {
-		t.tile = cpuTile
-		if !t.shuffle {
-			t.lanes = 8
-		}
+		return tiling{lanes: cmp.Or(lanes, 8), shuffle: lanes > 0, tile: cpuTile}
 	}
-	return t
+	return tiling{lanes: cmp.Or(lanes, 32), shuffle: lanes > 0, tile: gpuTile}
+}
+
+// withMatrices returns t with cooperative matrices for more than 16 tokens, if
+// the device has them.
+func (t tiling) withMatrices(info engine.Info) (tiling, bool) {
+	shape, ok := kernel.BestMatrixTile(info.Features, t.subgroup())
+	if !ok {
+		return t, false
+	}
+	width, few := max(min(4*t.lanes, 128), t.lanes), t.tile
+	many := tile{width: width, team: t.lanes / shape.M, span: 64, tokens: width / t.lanes * shape.M, depth: kernel.MatrixSpan, matrix: shape}
+	if info.Kind == engine.CPU { // it emulates each multiplication, which takes long to compile
+		many.span, many.depth = 2*shape.N, 2*shape.K
+	}
+	t.tile = func(lanes, tokens, columns int) tile {
+		if tokens > 16 {
+			return many
+		}
+		return few(lanes, tokens, columns)
+	}
+	return t, true
 }
 
 // subgroup returns the subgroup size to require, or 0 for none.

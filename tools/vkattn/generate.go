@@ -98,7 +98,7 @@ func (f *generateFlags) run(ctx context.Context, inv *invocation) (err error) {
 	if err != nil {
 		return err
 	}
-	m, err := loadModel(ctx, inv, dir)
+	m, err := f.load(ctx, inv, dir)
 	if err != nil {
 		return err
 	}

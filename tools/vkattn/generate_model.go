@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 
+	"github.com/vkattn/vkattn/attention"
 	"github.com/vkattn/vkattn/engine"
 	"github.com/vkattn/vkattn/model"
 	"github.com/vkattn/vkattn/model/hub"
@@ -18,6 +19,7 @@ type modelFlags struct {
 	name      string
 	cacheType engine.DType
 	blockSize int
+	half      bool
 }
 
 func (f *modelFlags) declare(flags *flag.FlagSet) {
@@ -25,6 +27,7 @@ func (f *modelFlags) declare(flags *flag.FlagSet) {
 	flags.StringVar(&f.name, "model", defaultModel, "a Hugging Face id or a folder, as `ID|DIR`")
 	cacheTypeFlag(flags, &f.cacheType, "f16")
 	countFlag(flags, &f.blockSize, "block-size", 1, mostBlockSize, "`N` tokens in a cache block (default: 64)")
+	flags.BoolVar(&f.half, "half", false, "let a GPU multiply prompts in f16, on cooperative matrices")
 }
 
 // resolve returns the model's folder, which it downloads if need be.
@@ -47,11 +50,14 @@ func downloadProgress(w io.Writer) func(file string, done, total int64) {
 	}
 }
 
-// loadModel returns a model that is freed with the invocation's device.
-func loadModel(ctx context.Context, inv *invocation, dir string) (*model.Model, error) {
+// load returns a model that is freed with the invocation's device.
+func (f *modelFlags) load(ctx context.Context, inv *invocation, dir string) (*model.Model, error) {
 	dev, err := inv.openDevice()
 	if err != nil {
 		return nil, err
+	}
+	if f.half {
+		return model.Load(ctx, dev, dir, model.WithPrecision(attention.Half))
 	}
 	return model.Load(ctx, dev, dir)
 }

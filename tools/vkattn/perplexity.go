@@ -74,7 +74,7 @@ func (f *perplexityFlags) run(ctx context.Context, inv *invocation) error {
 	} else if len(ids) < 2 {
 		return fmt.Errorf("%s has %d tokens, and perplexity needs at least 2", f.path, len(ids))
 	}
-	m, err := loadModel(ctx, inv, dir)
+	m, err := f.load(ctx, inv, dir)
 	if err != nil {
 		return err
 	}

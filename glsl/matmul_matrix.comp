@@ -1,0 +1,74 @@
+// matmul_matrix.comp: a linear layer for many tokens on cooperative matrices,
+// which multiply in f16 and sum in f32, for any tile shape that the device lists.
+// A subgroup serves M tokens, each with a team of its lanes, and SPAN rows.
+// The grid is token tiles by row tiles.
+// Reference: linearReference in model/kernels_test.go.
+#version 450
+
+#include "matrices.glsl"
+#include "linear.glsl"
+
+layout(constant_id = 4) const uint SPAN = 64;  // a multiple of N
+layout(constant_id = 5) const uint DEPTH = 32; // columns staged at once, a multiple of K
+
+// Each line is padded by 16 bytes, which spreads a column over the banks.
+const uint LINE = DEPTH + 8, SUM_LINE = SPAN + 4, WEIGHTS_AT = TEAMS * LINE;
+
+// The tokens, then the weights, two elements a word.
+shared uint operands[(TEAMS + SPAN) * LINE / 2];
+shared float sums[TEAMS * SUM_LINE];
+DEFINE_STAGE_OCTET(operands)
+
+// rootMeanSquare measures a token, for its normalization or else to bring it
+// into f16's range: activations can be far larger than that.
+float rootMeanSquare(uint token) {
+    Column squares;
+    squares.row[0] = 0;
+    for (uint octet = teamLane(); octet < octets; octet += TEAM) {
+        Octet x = loadInputs(token, octet);
+        squares.row[0] += dot(x[0], x[0]) + dot(x[1], x[1]);
+    }
+    UNROLLED(bit, TEAM_BITS) addLaneXor(squares, 1u << bit);
+    return NORM ? 1 / normFactor(squares.row[0]) : max(sqrt(squares.row[0] / float(octets * 8)), 1e-30);
+}
+
+void stage(uint token, float factor, uint row, uint firstOctet) {
+    for (uint depth = teamLane(); depth < DEPTH / 8; depth += TEAM) {
+        uint octet = min(firstOctet + depth, octets - 1);
+        Octet x = loadInputs(token, octet) * (firstOctet + depth < octets ? factor : 0);
+        stageOctet(teamIndex() * LINE + depth * 8, NORM ? matrixCompMult(x, loadGains(octet)) : x);
+    }
+    for (uint i = laneIndex(); i < SPAN * DEPTH / 8; i += WIDTH) {
+        uint r = i / (DEPTH / 8), depth = i % (DEPTH / 8);
+        stageOctet(WEIGHTS_AT + r * LINE + depth * 8, loadWeights(row + r, min(firstOctet + depth, octets - 1)));
+    }
+}
+
+void main() {
+    uint token = gl_WorkGroupID.x * TEAMS + teamIndex(), row = gl_WorkGroupID.y * SPAN, firstLine = gl_SubgroupID * M;
+    float size = rootMeanSquare(token);
+    Sums totals[SPAN / N];
+    UNROLLED(n, SPAN / N) totals[n] = Sums(0);
+
+    [[dont_unroll]] for (uint first = 0; first < octets; first += DEPTH / 8) {
+        stage(token, 1 / size, row, first);
+        barrier();
+        UNROLLED(k, DEPTH / K) {
+            Left x;
+            coopMatLoad(x, operands, (firstLine * LINE + k * K) / 2, LINE / 2, ROW_MAJOR);
+            UNROLLED(n, SPAN / N) {
+                Right weights;
+                coopMatLoad(weights, operands, (WEIGHTS_AT + n * N * LINE + k * K) / 2, LINE / 2, COLUMN_MAJOR);
+                totals[n] = coopMatMulAdd(x, weights, totals[n]);
+            }
+        }
+        barrier();
+    }
+
+    UNROLLED(n, SPAN / N) coopMatStore(totals[n], sums, firstLine * SUM_LINE + n * N, SUM_LINE, ROW_MAJOR);
+    shareInSubgroup();
+    [[dont_unroll]] for (uint r = teamLane() * PARTS; r < SPAN; r += TEAM * PARTS) {
+        uint at = teamIndex() * SUM_LINE + r;
+        finish(token, row + r, vec2(sums[at], sums[at + PARTS - 1]) * (NORM ? 1 : size));
+    }
+}
