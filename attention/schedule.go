@@ -115,7 +115,8 @@ func (s *schedule) record() error {
 	}
 	behind, _ := s.tuned.config.reach()
 	for i := range plan.entries {
-		growth := min(max(plan.capacity-keyCount(plan.Entry(i)), 0), behind)
+		e := plan.Entry(i)
+		growth := min(max(plan.capacity-keyCount(e), 0), behind+max(-firstPosition(e), 0))
 		end += kernel.CeilDiv(growth, s.placement.blockSize) + 1
 	}
 	s.itemsAt = kernel.RoundUp(end, itemWords)

@@ -48,8 +48,9 @@ func (s *schedule) findTasks() {
 		}
 		// Keys are counted as at the plan's capacity, so that the count of
 		// splits stays the same while the sequence grows.
-		_, end := plan.keyRange(t.sequence, e, t.query, t.tokens)
-		if t.keys = end + max(plan.capacity-keyCount(e), 0); behind < unlimited {
+		grown := e
+		grown.Seen += max(plan.capacity-keyCount(e), 0)
+		if _, t.keys = plan.keyRange(t.sequence, grown, t.query, t.tokens); behind < unlimited {
 			reach := behind + ahead + t.tokens
 			if plan.tree(t.sequence) != nil {
 				reach = behind + e.New + max(0, -lowestOffset(plan.tree(t.sequence)))

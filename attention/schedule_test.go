@@ -1,0 +1,43 @@
+package attention_test
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/vkattn/vkattn/attention"
+	"github.com/vkattn/vkattn/engine"
+	"github.com/vkattn/vkattn/internal/enginetest"
+	"github.com/vkattn/vkattn/paged"
+)
+
+// The first queries see no key when the step is recorded, and do later.
+func TestCapacityWithMoreQueriesThanKeys(t *testing.T) {
+	const tokens, queries, steps = 50, 600, 16
+	for _, window := range []int{0, 5} {
+		r := newRig(t, enginetest.Device(t), paged.Config{Blocks: tokens * steps / 16}, attention.Causal)
+		attn, err := attention.New(r.dev, attention.Config{QHeads: 1, HeadDim: r.dim, Window: window})
+		require.NoError(t, err)
+		extent := r.cache.NewSequence().Tokens(tokens).Queries(queries)
+		batch, err := r.cache.Append(extent)
+		require.NoError(t, err)
+		plan, err := attn.Plan(batch, attention.Capacity(tokens*steps))
+		require.NoError(t, err)
+		ones, out, rec := r.tokens(repeat(1, tokens)), r.tokens(repeat(nan, queries)), r.dev.Record()
+		t.Cleanup(func() { assert.NoError(t, rec.Close()) })
+		attn.Forward(rec, plan, attention.Args{
+			Layer: r.cache.Layer(0), Q: r.tokens(repeat(0, queries)), K: ones, V: ones, Out: out,
+			LSE: enginetest.Tensor(t, r.dev, engine.F32, nil, queries, 1),
+		})
+		for step := 1; step <= steps; step++ {
+			require.NoError(t, rec.Submit(t.Context()), "window %d, step %d", window, step)
+			blind := max(queries-step*tokens, 0) * r.dim
+			require.InDeltaSlice(t, append(repeat(0, blind), repeat(1, queries*r.dim-blind)...), enginetest.Floats(t, out), 1e-6)
+			require.NoError(t, batch.Commit())
+			if step < steps {
+				require.NoError(t, batch.Append(extent))
+			}
+		}
+	}
+}
