@@ -185,3 +185,20 @@ func TestTensorsPastOneBinding(t *testing.T) {
 		assert.InDeltaSlice(t, slices.Repeat([]float32{float32(i + 1)}, 16), enginetest.Floats(t, firstToken(out, i)), 1e-6)
 	}
 }
+
+// Where a token has many more heads than decode has rows, prefill serves it.
+func TestSplitsHoldForOneTokenInEitherKernel(t *testing.T) {
+	dev := enginetest.Open(t, engine.Options{})
+	dispatches := func(splits int) int64 {
+		tr := newTrial(t, dev, trial.Case{
+			Config: attention.Config{QHeads: 8, KVHeads: 1, HeadDim: 8}, Sequences: []paged.Entry{appended(63, 1)}, Splits: splits,
+			Options: attention.Options{"lanes": 4, "decode_team": 4, "decode_rows": 1},
+		})
+		before := dev.Stats().Dispatches
+		require.NoError(t, tr.Run(t.Context()))
+		count := dev.Stats().Dispatches - before
+		require.NoError(t, tr.Check(t.Context(), 8))
+		return count
+	}
+	assert.Equal(t, dispatches(1)+1, dispatches(2), "two splits need a reduction")
+}

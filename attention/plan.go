@@ -55,7 +55,7 @@ type PlanOption struct {
 func Capacity(tokens int) PlanOption { return PlanOption{capacity: tokens} }
 
 // Splits fixes how many parts decode cuts each sequence's keys into, up to
-// 4,096. It is raised only where a device's limits need more.
+// 4,096. It changes only where a device's limits need another number.
 func Splits(n int) PlanOption { return PlanOption{splits: n} }
 
 // Trees gives one Tree for each sequence; a zero Tree leaves its sequence plain.

@@ -145,9 +145,14 @@ func (s *schedule) chooseSplits() error {
 		atomTokens := t.tokens
 		if t.shared > 0 {
 			most, atomTokens = most/2, 1
-			t.sharedSplits = s.countSplits(prefillKind, t.tokens, t.shared, size[prefillKind], most)
+			t.sharedSplits = s.countSplits(prefillKind, t.tokens, t.shared, kernel.CeilDiv(t.shared, size[prefillKind]), most)
 		}
-		t.splits = s.countSplits(t.kind, atomTokens, t.keys, size[t.kind], most)
+		wanted := kernel.CeilDiv(t.keys, size[t.kind])
+		// At a high GQA ratio, a single query may go to prefill.
+		if plan := s.step.plan; plan.splits > 0 && (t.kind == decodeKind || plan.entries[t.sequence].Queries == 1) {
+			wanted = plan.splits
+		}
+		t.splits = s.countSplits(t.kind, atomTokens, t.keys, wanted, most)
 		if t.splits*longestSplit < t.keys || t.sharedSplits*longestSplit < t.shared || s.passes > 1 && most < 1 {
 			return overLimit("the partial results of %d heads over %d keys need more than the %d bytes of scratch memory",
 				c.QHeads, t.shared+t.keys, int64(s.scratchRows())*s.partialBytes())
@@ -156,15 +161,11 @@ func (s *schedule) chooseSplits() error {
 	return nil
 }
 
-// countSplits returns how many splits of about size keys an atom gets, or the
-// forced number: no fewer than the device's limits need, and at most most.
-func (s *schedule) countSplits(k kind, tokens, keys, size, most int) int {
-	splits := kernel.CeilDiv(keys, size)
-	if forced := s.step.plan.splits; forced > 0 && k == decodeKind {
-		splits = forced
-	}
+// countSplits returns how many splits an atom gets: those wanted, but no fewer
+// than the device's limits need, and at most most.
+func (s *schedule) countSplits(k kind, tokens, keys, wanted, most int) int {
 	safe := min(max(s.tuned.dev.WorkLimit()/2/s.workPerKey(k, tokens), splitGrain), longSplit)
-	return max(min(max(splits, kernel.CeilDiv(keys, int(safe))), most), 1)
+	return max(min(max(wanted, kernel.CeilDiv(keys, int(safe))), most), 1)
 }
 
 // splitRange returns one of splits nearly equal parts of the keys [begin, end).
