@@ -124,8 +124,13 @@ func (s *schedule) record() error {
 		return err
 	}
 	s.recorded, s.partialRows, s.words = append(s.recorded[:0], s.launches...), s.needed, s.itemsAt+itemWords*len(s.items)
-	if limit := kernel.WindowBytes(s.tuned.dev); int64(s.Size()) > limit {
-		return overLimit("the step's tables and splits take %d bytes, and the device binds %d: feed fewer tokens a step", s.Size(), limit)
+	return s.checkSize(len(s.items))
+}
+
+// checkSize fails unless the tables and that many items fit one binding.
+func (s *schedule) checkSize(items int) error {
+	if size, limit := 4*int64(s.itemsAt+itemWords*items), kernel.WindowBytes(s.tuned.dev); size > limit {
+		return overLimit("the step's tables and splits take %d bytes or more, and the device binds %d: feed fewer tokens a step", size, limit)
 	}
 	return nil
 }
@@ -154,6 +159,13 @@ func (s *schedule) findTables() (end int, err error) {
 func (s *schedule) build() error {
 	s.findTasks()
 	if err := s.chooseSplits(); err != nil {
+		return err
+	}
+	leastItems := 0
+	for i := range s.tasks {
+		leastItems += s.partsEach(&s.tasks[i])
+	}
+	if err := s.checkSize(leastItems); err != nil {
 		return err
 	}
 	s.launches, s.items, s.needed = s.launches[:0], s.items[:0], 0

@@ -1,6 +1,8 @@
 package attention_test
 
 import (
+	"runtime"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -40,4 +42,23 @@ func TestCapacityWithMoreQueriesThanKeys(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestTooManySplitsFailBeforeTheyTakeMemory(t *testing.T) {
+	const sequences = 2000 // whose splits would take 375 MiB
+	dev := enginetest.Open(t, engine.Options{Baseline: true})
+	attn, err := attention.New(dev, small)
+	require.NoError(t, err)
+	plan, err := attn.PlanLengths(slices.Repeat([]paged.Entry{{Queries: 1}}, sequences), attention.Splits(4096))
+	require.NoError(t, err)
+	q, out := enginetest.Tensor(t, dev, engine.F32, nil, sequences, 2, 8), enginetest.Tensor(t, dev, engine.F32, nil, sequences, 2, 8)
+	rec := dev.Record()
+	defer func() { assert.NoError(t, rec.Close()) }()
+
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	attn.Forward(rec, plan, attention.Args{Q: q, Out: out})
+	runtime.ReadMemStats(&after)
+	require.ErrorIs(t, rec.Err(), engine.ErrLimit)
+	assert.Less(t, after.TotalAlloc-before.TotalAlloc, uint64(64<<20))
 }
