@@ -327,3 +327,20 @@ func TestBatchInvariance(t *testing.T) {
 		assert.Equal(t, want, got, "beside %v", others)
 	}
 }
+
+// Left padding, as a finite bias, fills whole splits. Their weights overflow if
+// the driver fuses the reduction's multiplication into its subtraction.
+func TestSplitsUnderAHugeFiniteBias(t *testing.T) {
+	const keys, padding = 128, 96
+	r := newRig(t, enginetest.Device(t), paged.Config{Blocks: 1}, attention.Causal)
+	plan, err := r.attn.PlanLengths([]paged.Entry{{New: keys, Queries: 1}}, attention.Splits(4))
+	require.NoError(t, err)
+	values, out := r.tokens(count(keys)), r.tokens([]float32{nan})
+	for _, low := range []float32{-1e9, -1e12, -3e20, -1e30, -math.MaxFloat32} {
+		bias := enginetest.Tensor(t, r.dev, engine.F32, append(repeat(low, padding), repeat(0, keys-padding)...), 1, 1, keys)
+		enginetest.Run(t, r.dev, func(rec *engine.Recording) {
+			r.attn.Forward(rec, plan, attention.Args{Q: r.tokens([]float32{0}), K: values, V: values, Bias: bias, Out: out})
+		})
+		assert.InDeltaSlice(t, repeat((padding+keys-1)/2.0, r.dim), enginetest.Floats(t, out), 1e-4, "a bias of %g", low)
+	}
+}

@@ -25,7 +25,10 @@ void main() {
     clearState();
     uint first = partialRow(row);
     for (uint split = first + teamIndex(); split < first + item.splits; split += TEAMS) {
-        float lse = partialLse[split] * LOG2E, next = max(peak.row[0], lse);
+        // Fused into lse - next, the product would leave its rounding error
+        // there, and under a huge bias that overflows the weight.
+        precise float lse = partialLse[split] * LOG2E;
+        float next = max(peak.row[0], lse);
         float shrink = exp2(peak.row[0] - next), weight = exp2(lse - next);
         peak.row[0] = next, total.row[0] = total.row[0] * shrink + weight;
         UNROLLED(o, LANE_VALUES) {
