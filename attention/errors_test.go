@@ -56,11 +56,20 @@ func TestBadOptions(t *testing.T) {
 		"powers of two":          {"decode_step": 3},
 		"at most 128 lanes":      {"lanes": 256},
 		"teams within them":      {"prefill_team": 1024},
+		"exclude":                {"addresses": true, "no_addresses": true},
 	} {
 		_, err := attention.Instantiate(enginetest.Device(t), attention.Tuned, small, options)
 		require.ErrorIs(t, err, engine.ErrInvalid)
 		assert.ErrorContains(t, err, want)
 	}
+}
+
+func TestFullPrecisionRefusesMatrices(t *testing.T) {
+	full := small
+	full.Precision = attention.Full
+	_, err := attention.Instantiate(enginetest.Device(t), attention.Tuned, full, attention.Options{"matrices": true})
+	require.ErrorIs(t, err, engine.ErrInvalid)
+	assert.ErrorContains(t, err, "Precision Full")
 }
 
 func TestBadPlans(t *testing.T) {

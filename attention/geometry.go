@@ -55,6 +55,9 @@ const (
 
 func newGeometry(info engine.Info, c *Config, s settings) (geometry, error) {
 	g := geometry{lanes: kernel.SubgroupSize(info.Features, s.lanes), threads: 1}
+	if s.matrices && c.Precision == Full {
+		return g, invalid(`option "matrices" multiplies in f16, which Precision Full forbids`)
+	}
 	width := cmp.Or(s.lanes, g.lanes, 32)
 	if s.sharedMemory || g.lanes != width {
 		g.lanes = 0

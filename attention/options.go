@@ -51,6 +51,9 @@ func parseSettings(options Options) (s settings, err error) {
 			return s, invalid("unknown option %q; there are %s", name, strings.Join(slices.Sorted(maps.Keys(fields)), ", "))
 		}
 	}
+	if s.matrices && s.noMatrices || s.addresses && s.noAddresses {
+		return s, invalid(`options "matrices" and "addresses" each exclude their "no_" form`)
+	}
 	return s, nil
 }
 
