@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"reflect"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -209,8 +208,13 @@ func (d *Device) Shared(key any, create func() any) any {
 	return v.value
 }
 
-// isKey reports whether v's type can key a map.
-func isKey(v any) bool { return v == nil || reflect.TypeOf(v).Comparable() }
+// isKey reports whether v can key a map. Its type does not tell, since a field of an interface
+// type may hold a slice, and asking package reflect about the value allocates.
+func isKey(v any) (ok bool) {
+	defer func() { ok = recover() == nil }()
+	_ = map[any]bool(nil)[v]
+	return true
+}
 
 // enter keeps Close from freeing anything until leave. Calls may nest.
 func (d *Device) enter() error {

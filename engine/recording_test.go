@@ -246,6 +246,23 @@ func TestBadCommands(t *testing.T) {
 	assert.Equal(t, []float32{7, 7}, enginetest.Floats(t, guard))
 }
 
+// The type of a wrapper is comparable whatever it wraps.
+func TestKeysThatHideASlice(t *testing.T) {
+	dev := enginetest.Device(t)
+	key := struct {
+		engine.Source
+		extra any
+	}{new(scalar), []int{1}}
+	for i := range 2 {
+		assert.Equal(t, i, dev.Shared(key, func() any { return i }))
+	}
+	rec := dev.Record()
+	assert.Nil(t, rec.Held(key))
+	rec.Input(key)
+	assert.ErrorIs(t, rec.Submit(t.Context()), engine.ErrInvalid)
+	require.NoError(t, rec.Close())
+}
+
 func TestClosedRecordingCannotReachItsSuccessor(t *testing.T) {
 	dev := enginetest.Device(t)
 	old := dev.Record()
