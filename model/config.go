@@ -144,14 +144,13 @@ func readConfig(dir string) (*config, error) {
 		return nil, fmt.Errorf("%w: %w", ErrFormat, err)
 	}
 	generation, err := os.ReadFile(filepath.Join(dir, "generation_config.json"))
-	if errors.Is(err, fs.ErrNotExist) {
-		generation = model // older models keep these options there
-	} else if err != nil {
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("%w: %w", ErrFormat, err)
 	}
 	return parseConfig(model, generation)
 }
 
+// parseConfig takes nil for a generation_config.json that does not exist.
 func parseConfig(model, generation []byte) (*config, error) {
 	d := parseDocument("config.json", model)
 	c := &config{architecture: get(d, "model_type", "")}
@@ -182,7 +181,10 @@ func parseConfig(model, generation []byte) (*config, error) {
 			c.hidden, c.inner, mixed, maxWidth)
 	}
 
-	g := parseDocument("generation_config.json", generation)
+	g := d // older models keep these options in config.json
+	if generation != nil {
+		g = parseDocument("generation_config.json", generation)
+	}
 	c.readGeneration(d, g)
 	if err := cmp.Or(d.err, g.err); err != nil {
 		return nil, err

@@ -139,6 +139,9 @@ func TestBadConfigs(t *testing.T) {
 	dir := variant(t, "llama", nil)
 	setOptions(t, filepath.Join(dir, "generation_config.json"), object{"no_repeat_ngram_size": 3})
 	checkRefused(t, dir, model.ErrUnsupported, "generation_config.json: the option no_repeat_ngram_size = 3")
+	dir = variant(t, "llama", object{"min_length": 5})
+	require.NoError(t, os.Remove(filepath.Join(dir, "generation_config.json")))
+	checkRefused(t, dir, model.ErrUnsupported, ": config.json: the option min_length = 5")
 	checkRefused(t, t.TempDir(), model.ErrFormat, "config.json")
 }
 
