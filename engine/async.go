@@ -96,7 +96,8 @@ func (r *recorder) outcome() error {
 }
 
 // Poll is Wait without blocking: it reports whether the submission has completed.
-// After Advance, it queues the next piece as Advance does.
+// After Advance, it queues the next piece as Advance does. Unlike Wait, it gives the submission
+// up if ctx has ended, as Submit does.
 func (r *Recording) Poll(ctx context.Context) (done bool, err error) {
 	if err := r.enter(); err != nil {
 		return false, err
@@ -111,7 +112,8 @@ func (r *Recording) Poll(ctx context.Context) (done bool, err error) {
 // Advance runs the recording one piece of [Options.WorkBudget] at a time, and never waits for
 // the device. Call it once a frame: it begins a submission if none is running, and queues the
 // next piece if the last has finished, so the frame's own work is never behind more than one.
-// It reports true when the submission has completed; a further call begins another.
+// It reports true when the submission has completed; a further call begins another. If ctx has
+// ended, it gives the submission up. A [Recording.Host] function runs within the call that reaches it.
 //
 // Other recordings run between the pieces, so they must not depend on this one until it is done.
 func (r *Recording) Advance(ctx context.Context) (done bool, err error) {

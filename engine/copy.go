@@ -103,7 +103,8 @@ func (r *Recording) Download(dst []byte, src Range) {
 	}
 }
 
-// Source is host data that may change between the submissions of a recording.
+// Source is host data that may change between the submissions of a recording. Its methods are
+// called by the goroutine that uses the recording.
 type Source interface {
 	// Size returns the number of bytes. It is called while recording.
 	Size() int

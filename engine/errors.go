@@ -7,7 +7,7 @@ import (
 	"github.com/vkattn/vkattn/engine/internal/vk"
 )
 
-// Errors to match with [errors.Is]. The other packages of vkattn wrap them too.
+// Errors to match with [errors.Is]. The packages that use a device wrap them too.
 var (
 	// ErrInvalid is a bad argument: a shape, a type, a range or a name.
 	ErrInvalid = errors.New("vkattn: invalid argument")

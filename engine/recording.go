@@ -181,7 +181,8 @@ func (r *Recording) Host(f func(ctx context.Context) error) {
 	r.newPiece()
 }
 
-// Lease is something that a recording keeps for as long as it may run.
+// Lease is something that a recording keeps for as long as it may run. Release is called
+// once, by the goroutine that uses the recording.
 type Lease interface{ Release() }
 
 // Hold keeps l until Reset or Close, and releases it then, when no work is in flight.

@@ -16,7 +16,8 @@ import (
 	"github.com/vkattn/vkattn/engine"
 )
 
-// Errors of a model's files. A bad request matches [engine.ErrInvalid].
+// Errors of a model's files. Weights that are absent, or Git LFS pointers, match
+// the errors of package hub. A bad request matches [engine.ErrInvalid].
 var (
 	// ErrFormat means that a config or a tensor is missing or malformed.
 	ErrFormat = errors.New("model: invalid file")
@@ -66,7 +67,7 @@ type Info struct {
 	WeightBytes    int64 // on the device
 }
 
-// An Option changes how a model is loaded.
+// An Option changes how a model is loaded. Goroutines may share it.
 type Option func(*Model)
 
 // WithPrecision says when prompts may be multiplied in f16, on a GPU's

@@ -179,7 +179,8 @@ func (s *Swapped) Len() int { return s.length }
 // Bytes returns the host memory that the sequence takes.
 func (s *Swapped) Bytes() int64 { return int64(len(s.saved)) }
 
-// SwapOut moves the sequence to host memory and frees it. On error it stays in the cache.
+// SwapOut moves the sequence to host memory and frees it. On error it stays in
+// the cache. No other goroutine may change the sequence meanwhile.
 func (s *Sequence) SwapOut(ctx context.Context) (*Swapped, error) {
 	size, length := 0, 0
 	err := s.locked(func() error {

@@ -23,6 +23,9 @@ func (s *Sequence) Tokens(n int) Extent { return Extent{seq: s, tokens: n, queri
 
 // IDs returns an extent of len(ids) new tokens. Once committed, the blocks that
 // they fill can be found by [Cache.Match]. Append copies the ids.
+//
+// The ids must determine the keys and values. So end a step that drafts a tree
+// with [Batch.Keep], or abort it.
 func (s *Sequence) IDs(ids []int32) Extent {
 	return Extent{seq: s, tokens: len(ids), queries: len(ids), ids: ids}
 }
