@@ -30,7 +30,7 @@ type perplexityResult struct {
 	CacheType     engine.DType `json:"kv"`
 	Tokens        int          `json:"tokens"` // that were predicted
 	Perplexity    float64      `json:"perplexity"`
-	BytesPerToken int64        `json:"cache_bytes_per_token"`
+	BytesPerToken int64        `json:"bytes_per_token"`
 }
 
 func setupPerplexity(flags *flag.FlagSet) action {
