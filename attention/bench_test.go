@@ -23,8 +23,8 @@ var (
 	smolLM2 = attention.Config{QHeads: 9, KVHeads: 3, HeadDim: 64}
 )
 
-func reading(batch, keys, queries int) []paged.Entry {
-	return slices.Repeat([]paged.Entry{{Seen: keys, Queries: queries}}, batch)
+func reading(batch, keys int) []paged.Entry {
+	return slices.Repeat([]paged.Entry{{Seen: keys, Queries: 1}}, batch)
 }
 
 // leastTimes checks each case, then runs them in turn.
@@ -75,14 +75,14 @@ func BenchmarkScoreOptions(b *testing.B) {
 func BenchmarkWindowIgnoresLength(b *testing.B) {
 	config := smolLM2
 	config.Window = 1024
-	least := leastTimes(b, trial.Case{Config: config, Sequences: reading(1, 4096, 1)}, trial.Case{Config: config, Sequences: reading(1, 131072, 1)})
+	least := leastTimes(b, trial.Case{Config: config, Sequences: reading(1, 4096)}, trial.Case{Config: config, Sequences: reading(1, 131072)})
 	b.ReportMetric(least[1]/least[0], "x-131072-keys")
 }
 
 func BenchmarkFP8Decode(b *testing.B) {
 	for name, c := range map[string]trial.Case{
-		"32-8-128": {Config: llama, Sequences: reading(1, 4096, 1)},
-		"9-3-64":   {Config: smolLM2, Sequences: reading(16, 1024, 1)},
+		"32-8-128": {Config: llama, Sequences: reading(1, 4096)},
+		"9-3-64":   {Config: smolLM2, Sequences: reading(16, 1024)},
 	} {
 		b.Run(name, func(b *testing.B) {
 			cases := []trial.Case{c, c, c}
@@ -103,7 +103,7 @@ func BenchmarkTimePerKey(b *testing.B) {
 	config, lengths := attention.Config{QHeads: 4, KVHeads: 1, HeadDim: 64}, []int{65536, 262144, 655360}
 	var cases []trial.Case
 	for _, keys := range lengths {
-		cases = append(cases, trial.Case{Config: config, Sequences: reading(1, keys, 1)})
+		cases = append(cases, trial.Case{Config: config, Sequences: reading(1, keys)})
 	}
 	least := leastTimes(b, cases...)
 	for i, keys := range lengths[1:] {
@@ -115,7 +115,7 @@ func BenchmarkSharedPrefix(b *testing.B) {
 	for name, config := range map[string]attention.Config{"32-8-128": llama, "9-3-64": smolLM2} {
 		for _, batch := range []int{3, 4, 16} {
 			b.Run(fmt.Sprintf("%s/batch-%d", name, batch), func(b *testing.B) {
-				shared := trial.Case{Config: config, Sequences: reading(batch, 4096+64, 1), SharedPrefix: 4096}
+				shared := trial.Case{Config: config, Sequences: reading(batch, 4096+64), SharedPrefix: 4096}
 				plain := shared
 				plain.Options = attention.Options{"no_shared_prefix": true}
 				least := leastTimes(b, shared, plain)

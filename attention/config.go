@@ -131,7 +131,7 @@ func overLimit(format string, args ...any) error {
 	return fmt.Errorf("%w: %s", engine.ErrLimit, fmt.Sprintf(format, args...))
 }
 
-func finite[T float32 | float64](x T) bool { return x-x == 0 }
+func finite[T float32 | float64](x T) bool { return math.Abs(float64(x)) <= math.MaxFloat64 }
 
 func (c *Config) group() int    { return c.QHeads / c.KVHeads }
 func (c *Config) rotates() bool { return c.Position == RotateHalf || c.Position == RotateEveryOther }
