@@ -4,6 +4,8 @@
 // Make one [Attention] for each kind of layer. For each step, make one [Plan],
 // and call [Attention.Forward] with it for every layer. Nothing runs until the
 // recording is submitted. docs/attention.md has the formula and every option.
+//
+// Types that say nothing of goroutines, such as Config and Args, are plain data.
 package attention
 
 import (

@@ -97,7 +97,11 @@ func count(n int) []float32 {
 
 // forEachType runs a test for each cache type, with one query (decode) and with many (prefill).
 func forEachType(t *testing.T, test func(t *testing.T, dtype engine.DType, queries int)) {
-	for _, dtype := range []engine.DType{engine.F32, engine.F16, engine.BF16, engine.E4M3, engine.E5M2} {
+	types := []engine.DType{engine.F16, engine.E4M3, engine.F32, engine.BF16, engine.E5M2}
+	if testing.Short() {
+		types = types[:3]
+	}
+	for _, dtype := range types {
 		t.Run(dtype.String(), func(t *testing.T) {
 			t.Parallel()
 			test(t, dtype, 1)

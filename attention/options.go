@@ -77,6 +77,8 @@ type Path struct {
 	Options Options
 }
 
+const addressPath = "device addresses"
+
 // portable is the path that needs nothing optional of a device.
 func portable() Options { return Options{"lanes": 32, "shared_memory": true, "exact_unpack": true} }
 
@@ -98,7 +100,7 @@ func Paths(info engine.Info) []Path {
 		paths = append(paths, Path{"cooperative matrices for every type", Options{"matrices": true}})
 	}
 	if f.Addresses {
-		paths = append(paths, Path{"device addresses", Options{"addresses": true}})
+		paths = append(paths, Path{addressPath, Options{"addresses": true}})
 	}
 	return append(paths, Path{"portable", portable()})
 }

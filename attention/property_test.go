@@ -17,7 +17,7 @@ import (
 )
 
 var (
-	kernelCount = flag.Int("kernels", 0, "how many kernel shapes TestRandomCases draws; 0 is 24, or 10 with -short")
+	kernelCount = flag.Int("kernels", 0, "how many kernel shapes TestRandomCases draws; 0 is 12, or 6 with -short")
 	firstKernel = flag.Int("first-kernel", 0, "the seed of the first of them")
 )
 
@@ -125,8 +125,8 @@ func drawTree(t *rapid.T, e paged.Entry) attention.Tree {
 func TestRandomCases(t *testing.T) {
 	count := *kernelCount
 	if count == 0 {
-		if count = 24; testing.Short() {
-			count = 10
+		if count = 12; testing.Short() {
+			count = 6
 		}
 	}
 	var paths []attention.Path

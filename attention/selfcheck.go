@@ -69,22 +69,30 @@ func (f *findings) unpackKeepsDenormals() (bool, error) {
 
 // A selfCheck compares a fast path with the portable kernels.
 type selfCheck struct {
-	name              string
-	options, fallback Options
-	proven            bool // it has run on this kind of device before any release
+	name    string
+	options Options
+	giveUp  func(*settings)
+	proven  bool // releases are tested on this kind of device
 }
 
 // selfChecks lists the checks of the paths in use, the most basic first.
-func (t *tuned) selfChecks() []selfCheck {
-	var checks []selfCheck
-	proven := t.dev.Info().Kind == engine.CPU
-	if lanes := t.geometry.lanes; lanes > 0 {
-		checks = append(checks, selfCheck{pathName(lanes, lanes, false), Options{"lanes": lanes, "no_matrices": true}, portable(), proven})
+func (t *tuned) selfChecks() (checks []selfCheck) {
+	info, lanes := t.dev.Info(), t.geometry.lanes
+	add := func(name string, options Options, giveUp func(*settings)) {
+		checks = append(checks, selfCheck{name, options, giveUp, info.Kind == engine.CPU})
 	}
-	if lanes := t.geometry.lanes; t.geometry.hasMatrices() {
-		without := t.settings
-		without.matrices, without.noMatrices = false, true
-		checks = append(checks, selfCheck{pathName(lanes, lanes, true), Options{"lanes": lanes, "matrices": true}, without.options(), proven})
+	if lanes > 0 {
+		add(pathName(lanes, lanes, false), Options{"lanes": lanes, "no_matrices": true}, func(s *settings) {
+			*s = settings{lanes: 32, sharedMemory: true, exactUnpack: true}
+		})
+	}
+	if t.geometry.hasMatrices() {
+		add(pathName(lanes, lanes, true), Options{"lanes": lanes, "matrices": true}, func(s *settings) { s.matrices, s.noMatrices = false, true })
+	}
+	if info.Features.Addresses {
+		options := portable()
+		options["addresses"] = true
+		add(addressPath, options, func(s *settings) { s.addresses, s.noAddresses = false, true })
 	}
 	return checks
 }

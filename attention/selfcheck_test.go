@@ -60,6 +60,11 @@ func TestSavedFindingsChooseThePath(t *testing.T) {
 	require.ErrorContains(t, cut.Warning(), "damaged tuning file")
 	assert.Equal(t, untuned.Path(), cut.Path())
 
+	if dev.Info().Features.Addresses {
+		failed := after(func(f *tuning.File) { f.Passed[addressPath] = false })
+		require.ErrorContains(t, failed.Warning(), addressPath)
+		assert.Equal(t, true, failed.Path().Options["no_addresses"])
+	}
 	if lanes := kernel.SubgroupSize(dev.Info().Features, 0); lanes > 0 {
 		failed := after(func(f *tuning.File) { f.Passed[pathName(lanes, lanes, false)] = false })
 		require.ErrorContains(t, failed.Warning(), "disagrees with the portable kernels")

@@ -71,7 +71,11 @@ func (t *tuned) adapt() error {
 		}
 		if !passed {
 			t.warning = errors.Join(t.warning, check.failure())
-			return t.configure(check.fallback)
+			reduced := t.settings
+			check.giveUp(&reduced)
+			if err := t.configure(reduced.options()); err != nil {
+				return err
+			}
 		}
 	}
 	return nil

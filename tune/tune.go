@@ -19,7 +19,7 @@ import (
 	"github.com/vkattn/vkattn/paged"
 )
 
-// Options describe the work to tune for. The zero value suits most uses.
+// Options describe the work to tune for. The zero value suits most uses. It is plain data.
 type Options struct {
 	// CacheType is the type of the KV cache; f16 by default.
 	CacheType engine.DType
@@ -31,7 +31,7 @@ type Options struct {
 
 // A Variant is one set of kernel options, and how it did. It is plain data.
 type Variant struct {
-	Phase  string // "decode" or "prefill"
+	Phase  string // "decode", "prefill" or "f16 prefill"
 	Change string // from the best variant before it
 	Time   time.Duration
 	// Rejected says why it cannot be used: it is wrong, or it does not compile.
@@ -46,7 +46,7 @@ type Result struct {
 	File string
 }
 
-// A Gain compares least times.
+// A Gain compares least times. It is plain data.
 type Gain struct{ Default, Tuned time.Duration }
 
 // Run tunes the kernels for a config's head counts and sizes, and saves the
@@ -75,6 +75,13 @@ func Run(ctx context.Context, dev *engine.Device, config attention.Config, o Opt
 	if result.Prefill, err = s.tune(ctx, prefillPhase(o.Keys)); err != nil {
 		return Result{}, err
 	}
+	// Where f16 operands would go to cooperative matrices, those must earn their place.
+	if untuned.Tolerance(engine.F16, engine.F16) > untuned.Tolerance(engine.F32, engine.F32) {
+		s.options.CacheType = engine.F16
+		if _, err = s.tune(ctx, matrixPhase(o.Keys)); err != nil {
+			return Result{}, err
+		}
+	}
 	result.Options, result.File = s.best, tuning.Path(dev.Info())
 	return result, tuning.Update(dev.Info(), func(f *tuning.File) {
 		f.Winners[tuning.Shape(s.config.QHeads/s.config.KVHeads, s.config.HeadDim, s.config.ValueDim)] = s.best
@@ -85,6 +92,7 @@ func Run(ctx context.Context, dev *engine.Device, config attention.Config, o Opt
 type phase struct {
 	name     string
 	steps    [][]paged.Entry
+	input    engine.DType
 	numbers  []string // options to halve and to double
 	switches []string // options to turn on
 }
@@ -109,6 +117,10 @@ func prefillPhase(keys int) phase {
 	}
 }
 
+func matrixPhase(keys int) phase {
+	return phase{name: "f16 prefill", steps: prefillPhase(keys).steps, input: engine.F16, switches: []string{"no_matrices"}}
+}
+
 // A search improves one option at a time.
 type search struct {
 	dev     *engine.Device
@@ -129,14 +141,14 @@ func (s *search) tune(ctx context.Context, p phase) (gain Gain, err error) {
 		}
 	}()
 	for _, step := range p.steps {
-		t, err := trial.New(ctx, s.dev, trial.Case{Config: s.config, Options: s.best, Sequences: step, Type: s.options.CacheType})
+		t, err := trial.New(ctx, s.dev, trial.Case{Config: s.config, Options: s.best, Sequences: step, Type: s.options.CacheType, Input: p.input})
 		if err != nil {
 			return gain, err
 		}
 		s.trials = append(s.trials, t)
 	}
 	if s.bestTime, err = s.measure(ctx, s.best); err != nil {
-		return gain, fmt.Errorf("the default %s kernel: %w", p.name, err)
+		return gain, fmt.Errorf("the default %s kernel fails on this device; please report the output of `vkattn check`: %w", p.name, err)
 	}
 	gain.Default = s.bestTime
 

@@ -17,7 +17,7 @@ type Shape struct {
 	KVHeads int          `json:"kv_heads"`
 	HeadDim int          `json:"head_dim"`
 	Type    engine.DType `json:"kv"`
-	Groups  []Group      `json:"sequences"`
+	Groups  []Group      `json:"groups"`
 	// SharedPrefix is how many leading tokens all sequences have in common.
 	SharedPrefix int `json:"shared_prefix,omitempty"`
 }
