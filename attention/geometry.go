@@ -49,6 +49,8 @@ type geometry struct {
 }
 
 const (
+	vendorAMD = 0x1002
+
 	widestCPU = 16  // the most lanes that the CPU geometries are meant for
 	widest    = 128 // the most invocations that every device allows a workgroup
 )
@@ -66,7 +68,7 @@ func newGeometry(info engine.Info, c *Config, s settings) (geometry, error) {
 	if info.Kind == engine.CPU && width <= widestCPU {
 		g.forCPU(width, octets, c.group())
 	} else {
-		g.forGPU(width, octets, c.group())
+		g.forGPU(width, octets, c.group(), info.VendorID == vendorAMD)
 	}
 	g.reduceWidth, g.reduceTeam = width, min(kernel.CeilPow2(octets), width)
 	g.fill(info)
@@ -111,17 +113,21 @@ func (g *geometry) sizeAtoms(group int) {
 
 // forGPU sizes a lane's queries and sums to its registers. Decode is one
 // subgroup wide, and needs no barrier.
-func (g *geometry) forGPU(lanes, octets, group int) {
-	decodeOctets, prefillOctets := 4, 8 // of all of a lane's rows together
-	if lanes == 64 {                    // AMD's GCN has a quarter of RDNA's registers for each lane
+func (g *geometry) forGPU(lanes, octets, group int, amd bool) {
+	// The octets are those of all of a lane's rows together.
+	decodeOctets, prefillOctets, prefillStep := 4, 8, 4
+	switch {
+	case lanes == 64: // AMD's GCN keeps four subgroups in flight only up to 64 registers
 		decodeOctets, prefillOctets = 1, 4
+	case amd: // Mesa 22.3 spills past 128 registers on RDNA 3
+		decodeOctets, prefillOctets, prefillStep = 2, 4, 2
 	}
 	team := min(kernel.CeilPow2(octets), lanes)
 	mostRows := max(decodeOctets/kernel.CeilDiv(octets, team), 1)
 	g.decode = tiling{Width: lanes, Team: team, Rows: evenShare(group, mostRows), Step: 4}
 
 	team = min(kernel.CeilPow2(kernel.CeilDiv(octets, 2)), lanes)
-	g.prefill = tiling{Width: widest, Team: team, Rows: min(max(team/2, 1), max(prefillOctets/kernel.CeilDiv(octets, team), 1), 4), Step: 4}
+	g.prefill = tiling{Width: widest, Team: team, Rows: min(max(team/2, 1), max(prefillOctets/kernel.CeilDiv(octets, team), 1), 4), Step: prefillStep}
 	g.handover.TileKeys = 1
 	g.prefillCost = 4
 }

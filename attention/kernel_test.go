@@ -93,6 +93,10 @@ func TestGPUGeometries(t *testing.T) {
 		Options: attention.Options{"lanes": 32}, Sequences: mixed, Type: engine.E4M3, BlockSize: 6,
 	})
 	if !testing.Short() {
+		cases["AMD's RDNA"] = trial.Case{
+			Config:  attention.Config{QHeads: 4, KVHeads: 1, HeadDim: 64},
+			Options: attention.Options{"lanes": 32, "decode_rows": 2, "prefill_step": 2}, Sequences: mixed,
+		}
 		cases["a team of 64"] = trial.Case{
 			Config:  attention.Config{QHeads: 2, KVHeads: 1, HeadDim: 576, ValueDim: 512},
 			Options: attention.Options{"lanes": 64}, Sequences: []paged.Entry{appended(40, 1), appended(3, 9)},
