@@ -117,7 +117,7 @@ func BenchmarkSharedPrefix(b *testing.B) {
 			b.Run(fmt.Sprintf("%s/batch-%d", name, batch), func(b *testing.B) {
 				shared := trial.Case{Config: config, Sequences: reading(batch, 4096+64), SharedPrefix: 4096}
 				plain := shared
-				plain.Options = attention.Options{"no_shared_prefix": true}
+				plain.Options = attention.Options{"shared_prefix": false}
 				least := leastTimes(b, shared, plain)
 				b.ReportMetric(least[1]/least[0], "x-faster")
 			})

@@ -8,73 +8,6 @@ import (
 	"github.com/vkattn/vkattn/internal/kvstore"
 )
 
-// resultSpec holds the constants of glsl/state.glsl.
-type resultSpec struct {
-	QueryHeads int          `glsl:"QUERY_HEADS"`
-	Type       engine.DType `glsl:"OUTPUT_TYPE"`
-	Aligned    bool         `glsl:"OUTPUT_ALIGNED"`
-	LSE        bool         `glsl:"WANT_LSE"`
-	SinkType   engine.DType `glsl:"SINK_TYPE"`
-	lanes      int
-}
-
-type reduceSpec struct {
-	resultSpec
-	Width    int `glsl:"WIDTH"`
-	Team     int `glsl:"TEAM"`
-	ValueDim int `glsl:"VALUE_DIM"`
-}
-
-// softmaxSpec holds the constants of glsl/softmax.glsl and its includes.
-type softmaxSpec struct {
-	resultSpec
-	kvstore.Geometry
-	kvstore.Rotary
-	QueryType    engine.DType `glsl:"QUERY_TYPE"`
-	QueryAligned bool         `glsl:"QUERY_ALIGNED"`
-	Piecewise    bool         `glsl:"PIECEWISE"`
-	FastUnpack   bool         `glsl:"FAST_UNPACK"`
-	Softcap      bool         `glsl:"SOFTCAP"`
-	ALiBi        bool         `glsl:"ALIBI"`
-	Mask         bool         `glsl:"MASK"`
-	Tree         bool         `glsl:"TREE"`
-	BiasType     engine.DType `glsl:"BIAS_TYPE"`
-	RelativeType engine.DType `glsl:"RELATIVE_TYPE"`
-	addresses    bool
-}
-
-type decodeSpec struct {
-	softmaxSpec
-	tiling
-	RowTeams int `glsl:"ROW_TEAMS"`
-}
-
-type prefillSpec struct {
-	softmaxSpec
-	tiling
-	handover
-}
-
-type matrixSpec struct {
-	softmaxSpec
-	tiling
-	kernel.MatrixTile
-}
-
-func (s matrixSpec) Module() kernel.Module {
-	return kernel.Module{Name: "prefill_matrix", Lanes: s.lanes, OnlySubgroups: true, Addresses: s.addresses}
-}
-
-func (s reduceSpec) Module() kernel.Module { return kernel.Module{Name: "reduce", Lanes: s.lanes} }
-
-func (s decodeSpec) Module() kernel.Module {
-	return kernel.Module{Name: "decode", Lanes: s.lanes, Addresses: s.addresses}
-}
-
-func (s prefillSpec) Module() kernel.Module {
-	return kernel.Module{Name: "prefill", Lanes: s.lanes, Addresses: s.addresses}
-}
-
 // A forward is one call of the tuned implementation, ready to dispatch.
 type forward struct {
 	call
@@ -124,7 +57,7 @@ func (t *tuned) Forward(rec *engine.Recording, plan *Plan, args Args) error {
 
 func (f *forward) specialize() {
 	t, pieces := f.tuned, len(f.store.Pieces())
-	addresses := (pieces > 1 || t.settings.addresses) && t.dev.Info().Features.Addresses && !t.settings.noAddresses
+	addresses := t.settings.addresses.or(pieces > 1) && t.dev.Info().Features.Addresses
 	for _, p := range f.store.Pieces() {
 		addresses = addresses && p.Keys.Range.Address() != 0 // a host's buffer may have none
 	}
@@ -160,7 +93,7 @@ func (f *forward) scheduleKey() (scheduleKey, error) {
 	// which sequence a row is from, or on its distance to a key.
 	ownScores := spec.ALiBi || spec.Mask || spec.Tree || spec.BiasType != 0 || spec.RelativeType != 0 || c.Window > 0
 	key.mayShare = f.plan.batch != nil && !ownScores && key.padded <= 1 &&
-		!c.Deterministic && f.plan.capacity == 0 && f.plan.splits == 0 && !f.tuned.settings.noSharedPrefix
+		!c.Deterministic && f.plan.capacity == 0 && f.plan.splits == 0 && f.tuned.settings.sharedPrefix.or(true)
 	return key, nil
 }
 
@@ -175,9 +108,9 @@ func (f *forward) dispatch(l *launch) error {
 	switch {
 	case l.reduce:
 		grid.X, grid.Y, grid.Z = f.config.QHeads, l.tokens, l.items
-		pipeline, err = kernel.Pipeline(dev, reduceSpec{f.spec.resultSpec, g.reduceWidth, g.reduceTeam, f.config.ValueDim})
+		pipeline, err = kernel.Pipeline(dev, g.reduceSpec(&f.spec, l.manySplits))
 	case l.kind == decodeKind:
-		pipeline, err = kernel.Pipeline(dev, decodeSpec{f.spec, g.decode, g.rowTeams})
+		pipeline, err = kernel.Pipeline(dev, g.decodeSpec(&f.spec))
 	case f.schedule.matrices:
 		pipeline, err = kernel.Pipeline(dev, matrixSpec{f.spec, g.matrix, g.matrixTile})
 	default:

@@ -51,16 +51,24 @@ func TestBadConfigs(t *testing.T) {
 func TestBadOptions(t *testing.T) {
 	for want, options := range map[string]attention.Options{
 		`unknown option "speed"`: {"speed": 11},
-		"want a bool":            {"shared_memory": 1},
+		"want a bool":            {"shuffles": 1},
 		"want an int":            {"lanes": -1},
 		"powers of two":          {"decode_step": 3},
 		"at most 128 lanes":      {"lanes": 256},
 		"teams within them":      {"prefill_team": 1024},
-		"exclude":                {"addresses": true, "no_addresses": true},
 	} {
 		_, err := attention.Instantiate(enginetest.Device(t), attention.Tuned, small, options)
 		require.ErrorIs(t, err, engine.ErrInvalid)
 		assert.ErrorContains(t, err, want)
+	}
+}
+
+func TestOptionsThatTheDeviceLacks(t *testing.T) {
+	dev := enginetest.Open(t, engine.Options{Baseline: true})
+	for _, name := range []string{"shuffles", "matrices", "addresses"} {
+		_, err := attention.Instantiate(dev, attention.Tuned, small, attention.Options{name: true})
+		require.ErrorIs(t, err, engine.ErrUnsupported)
+		assert.ErrorContains(t, err, name)
 	}
 }
 

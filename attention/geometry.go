@@ -29,18 +29,30 @@ type handover struct {
 	Relay    bool `glsl:"RELAY"`
 }
 
+// A reduction is how glsl/reduce.comp spreads a row's splits over a workgroup.
+type reduction struct {
+	Width int `glsl:"WIDTH"`
+	Team  int `glsl:"TEAM"`
+	Step  int `glsl:"STEP"`
+}
+
+// atOnce returns the splits that a workgroup loads together.
+func (r reduction) atOnce() int { return r.Width / r.Team * r.Step }
+
 // A geometry is the shape of the kernels for one config on one device.
 type geometry struct {
-	lanes           int // the subgroup size, or 0 to exchange through shared memory
+	width           int // of a subgroup, or of what stands in for one
+	lanes           int // width, or 0 to exchange through shared memory
 	decode, prefill tiling
 	rowTeams        int // of decode's teams, how many share out the rows
+	pairedTeam      int // decode's team if it can load FP8 two octets at once, or 0
 	handover        handover
 	matrix          tiling // prefill on cooperative matrices, if it has rows
 	matrixTile      kernel.MatrixTile
-	reduceWidth     int
-	reduceTeam      int
+	// On a GPU, many splits go to wideReduce, which exchanges through shared memory.
+	reduce, wideReduce reduction
 
-	// A workgroup of prefill costs about as much as this many of decode.
+	// A workgroup of prefill costs about as much as this many subgroups of decode.
 	prefillCost int
 	// The workgroups that fill the device, and the fewest keys worth a split.
 	decodeGroups, prefillGroups, leastSplit int
@@ -49,52 +61,45 @@ type geometry struct {
 }
 
 const (
-	vendorAMD = 0x1002
-
 	widestCPU = 16  // the most lanes that the CPU geometries are meant for
 	widest    = 128 // the most invocations that every device allows a workgroup
 )
 
 func newGeometry(info engine.Info, c *Config, s settings) (geometry, error) {
-	g := geometry{lanes: kernel.SubgroupSize(info.Features, s.lanes), threads: 1}
-	if s.matrices && c.Precision == Full {
-		return g, invalid(`option "matrices" multiplies in f16, which Precision Full forbids`)
-	}
-	width := cmp.Or(s.lanes, g.lanes, 32)
-	if s.sharedMemory || g.lanes != width {
+	g := geometry{lanes: kernel.SubgroupSize(info, s.lanes), threads: 1}
+	if g.width = cmp.Or(s.lanes, g.lanes, 32); s.shuffles == no || g.lanes != g.width {
 		g.lanes = 0
 	}
-	octets := kernel.CeilDiv(max(c.HeadDim, c.ValueDim), kvstore.Octet)
-	if info.Kind == engine.CPU && width <= widestCPU {
-		g.forCPU(width, octets, c.group())
-	} else {
-		g.forGPU(width, octets, c.group(), info.VendorID == vendorAMD)
+	if s.shuffles == yes && g.lanes == 0 {
+		return g, fmt.Errorf("%w: the device has no shuffles over %d lanes", engine.ErrUnsupported, g.width)
 	}
-	g.reduceWidth, g.reduceTeam = width, min(kernel.CeilPow2(octets), width)
-	g.fill(info)
-
-	g.decodeGroups, g.prefillGroups = cmp.Or(s.decodeGroups, g.decodeGroups), cmp.Or(s.prefillGroups, g.prefillGroups)
+	octets, onCPU := kernel.CeilDiv(max(c.HeadDim, c.ValueDim), kvstore.Octet), info.Kind == engine.CPU && g.width <= widestCPU
+	if onCPU {
+		g.forCPU(octets, c.group())
+	} else {
+		g.forGPU(octets, c.group(), registersOf(info, g.width))
+	}
 	g.decode.override(s.decode)
 	g.prefill.override(s.prefill)
-	if err := cmp.Or(g.decode.check(width), g.prefill.check(width)); err != nil {
+	if err := cmp.Or(g.decode.check(g.width), g.prefill.check(g.width)); err != nil {
 		return g, err
 	}
-	g.rowTeams = min(kernel.CeilPow2(kernel.CeilDiv(c.group(), g.decode.Rows)), width/g.decode.Team)
-	g.decode.rows, g.prefill.rows = g.rowTeams*g.decode.Rows, g.prefill.Width/g.prefill.Team*g.prefill.Rows
-	g.handover.Relay = g.handover.Relay && g.lanes == g.prefill.Width && !s.noRelay
-	if g.handover.TileKeys > 0 {
-		g.handover.TileKeys = g.tileKeys(info.Limits.SharedBytes, c)
-	}
 
-	// CPU drivers emulate matrices, more slowly than the plain kernel runs.
-	if s.matrices || info.Kind != engine.CPU && !s.noMatrices && c.Precision != Full {
-		g.addMatrices(info, c)
+	if !onCPU {
+		g.widenDecode(c.group())
 	}
-	if s.matrices && !g.hasMatrices() {
-		return g, fmt.Errorf("%w: the device has no cooperative matrices for a head size of %d", engine.ErrUnsupported, c.HeadDim)
+	g.rowTeams = min(kernel.CeilPow2(kernel.CeilDiv(c.group(), g.decode.Rows)), g.decode.Width/g.decode.Team)
+	g.decode.rows, g.prefill.rows = g.rowTeams*g.decode.Rows, g.prefill.Width/g.prefill.Team*g.prefill.Rows
+	if onCPU {
+		g.handover.Relay = g.lanes > 0
+	} else {
+		g.handover.TileKeys, g.pairedTeam = g.tileKeys(info.Limits.SharedBytes, c), g.teamForPairs(c, registersOf(info, g.width))
 	}
+	g.fill(info)
+	g.decodeGroups, g.prefillGroups = cmp.Or(s.decodeGroups, g.decodeGroups), cmp.Or(s.prefillGroups, g.prefillGroups)
+	err := g.chooseMatrices(info, c, s)
 	g.sizeAtoms(c.group())
-	return g, nil
+	return g, err
 }
 
 // sizeAtoms makes a prefill atom the fewest tokens that fill whole tiles.
@@ -111,34 +116,71 @@ func (g *geometry) sizeAtoms(group int) {
 	}
 }
 
-// forGPU sizes a lane's queries and sums to its registers. Decode is one
-// subgroup wide, and needs no barrier.
-func (g *geometry) forGPU(lanes, octets, group int, amd bool) {
-	// The octets are those of all of a lane's rows together.
-	decodeOctets, prefillOctets, prefillStep := 4, 8, 4
-	switch {
-	case lanes == 64: // AMD's GCN keeps four subgroups in flight only up to 64 registers
-		decodeOctets, prefillOctets = 1, 4
-	case amd: // Mesa 22.3 spills past 128 registers on RDNA 3
-		decodeOctets, prefillOctets, prefillStep = 2, 4, 2
-	}
-	team := min(kernel.CeilPow2(octets), lanes)
-	mostRows := max(decodeOctets/kernel.CeilDiv(octets, team), 1)
-	g.decode = tiling{Width: lanes, Team: team, Rows: evenShare(group, mostRows), Step: 4}
+// registers say what fits a lane, in octets of all its rows together.
+type registers struct{ decodeOctets, prefillOctets, prefillStep int }
 
-	team = min(kernel.CeilPow2(kernel.CeilDiv(octets, 2)), lanes)
-	g.prefill = tiling{Width: widest, Team: team, Rows: min(max(team/2, 1), max(prefillOctets/kernel.CeilDiv(octets, team), 1), 4), Step: prefillStep}
-	g.handover.TileKeys = 1
-	g.prefillCost = 4
+func registersOf(info engine.Info, lanes int) registers {
+	switch {
+	case lanes == 64: // AMD's GCN keeps four subgroups in flight only up to 64 registers, and two up to 128
+		return registers{1, 4, 2}
+	case info.VendorID == kernel.AMD, info.VendorID == kernel.Intel: // 128 on Intel, and on RDNA 3 with Mesa 22.3
+		return registers{2, 4, 2}
+	default:
+		return registers{4, 8, 4}
+	}
+}
+
+// forGPU sizes a lane's queries and sums to its registers. Decode needs no barrier.
+func (g *geometry) forGPU(octets, group int, fit registers) {
+	team := min(kernel.CeilPow2(octets), g.width)
+	laneOctets := kernel.CeilDiv(octets, team)
+	g.decode = tiling{Width: g.width, Team: team, Rows: evenShare(group, max(fit.decodeOctets/laneOctets, 1)), Step: 4}
+	g.reduce = reduction{g.width, team, max(4/kernel.CeilPow2(laneOctets), 1)}
+	g.wideReduce = reduction{widest, min(kernel.CeilPow2(octets), widest), 8}
+	if laneOctets > max(fit.decodeOctets, 2) {
+		g.decode.Step = 2
+	}
+
+	team = min(kernel.CeilPow2(kernel.CeilDiv(octets, 2)), g.width)
+	rows := min(max(team/2, 1), max(fit.prefillOctets/kernel.CeilDiv(octets, team), 1), 4)
+	g.prefill = tiling{Width: widest, Team: team, Rows: rows, Step: fit.prefillStep}
+	g.prefillCost = widest / min(g.width, 32)
+}
+
+// widenDecode adds subgroups where one has too few teams for the rows. On one
+// compute unit they find each other's keys in its nearest cache.
+func (g *geometry) widenDecode(group int) {
+	if g.lanes > 0 {
+		teams := kernel.CeilPow2(kernel.CeilDiv(group, g.decode.Rows))
+		g.decode.Width = min(max(teams*g.decode.Team, g.width), widest)
+	}
+}
+
+// teamForPairs returns a team whose lanes hold whole pairs of octets, halving
+// decode's if the registers allow, or else 0.
+func (g *geometry) teamForPairs(c *Config, fit registers) int {
+	const pair = 2 * kvstore.Octet
+	even := func(dim, team int) bool { return dim%pair == 0 && kernel.CeilDiv(dim, team*kvstore.Octet)%2 == 0 }
+	team, half := g.decode.Team, max(g.decode.Team/2, 1)
+	switch octets := kernel.CeilDiv(max(c.HeadDim, c.ValueDim), half*kvstore.Octet); {
+	case even(c.HeadDim, team) && even(c.ValueDim, team):
+		return team
+	case even(c.HeadDim, half) && even(c.ValueDim, half) && g.decode.Width == g.width && g.decode.Rows*octets <= fit.decodeOctets:
+		return half
+	default:
+		return 0
+	}
 }
 
 // forCPU makes a workgroup one SIMD vector. Registers matter little here, but
 // loads are dear, and so is compiling: its time grows with rows times octets.
-func (g *geometry) forCPU(lanes, octets, group int) {
+func (g *geometry) forCPU(octets, group int) {
 	const decodeOctets, prefillOctets, tileRows = 16, 32, 16
+	lanes := g.width
 	team := min(kernel.CeilPow2(octets), lanes)
 	laneOctets := kernel.CeilDiv(octets, team)
 	g.decode = tiling{Width: lanes, Team: team, Rows: evenShare(group, min(max(decodeOctets/laneOctets, 1), 8)), Step: 4}
+	g.reduce = reduction{lanes, team, 1}
 	if team >= 8 && g.decode.Rows*laneOctets <= 4 {
 		g.decode.Step = 8 // every lane then has a key of its own to weigh
 	}
@@ -149,7 +191,6 @@ func (g *geometry) forCPU(lanes, octets, group int) {
 	if g.prefill.Rows*laneOctets > prefillOctets/2 {
 		g.prefill.Step = 2
 	}
-	g.handover.Relay = true
 	g.prefillCost = 2
 }
 
@@ -169,7 +210,8 @@ func (g *geometry) fill(info engine.Info) {
 			units = 64
 		}
 	}
-	g.decodeGroups, g.prefillGroups, g.leastSplit = 16*units, 2*units, 64
+	subgroups := 16 * units * max(32/g.width, 1)
+	g.decodeGroups, g.prefillGroups, g.leastSplit = subgroups/g.decodeSubgroups(), 2*units, 64
 }
 
 // tileKeys returns how many keys fit the shared tile. It takes no more than 16
@@ -203,7 +245,9 @@ func (t *tiling) check(lanes int) error {
 	return nil
 }
 
+func (g *geometry) decodeSubgroups() int { return g.decode.Width / g.width }
+
 // prefersPrefill reports whether that many queries of one sequence go to prefill.
 func (g *geometry) prefersPrefill(queries, group int) bool {
-	return queries*g.decode.Tiles > g.prefillCost*g.prefill.groups(queries, group)
+	return queries*g.decode.Tiles*g.decodeSubgroups() > g.prefillCost*g.prefill.groups(queries, group)
 }

@@ -222,7 +222,7 @@ func TestEveryFP8Code(t *testing.T) {
 		for _, exact := range []bool{false, true} {
 			r := newRig(t, codes.Device(), paged.Config{Type: dtype, Blocks: 256, Scales: paged.Scales{Keys: one, Values: one}}, attention.Causal)
 			var err error
-			r.attn, err = attention.Instantiate(r.dev, attention.Tuned, r.attn.Config(), attention.Options{"exact_unpack": exact})
+			r.attn, err = attention.Instantiate(r.dev, attention.Tuned, r.attn.Config(), attention.Options{"fast_unpack": !exact})
 			require.NoError(t, err)
 			var extents []paged.Extent
 			for range values {

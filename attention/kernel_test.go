@@ -93,13 +93,39 @@ func TestGPUGeometries(t *testing.T) {
 		Options: attention.Options{"lanes": 32}, Sequences: mixed, Type: engine.E4M3, BlockSize: 6,
 	})
 	if !testing.Short() {
-		cases["AMD's RDNA"] = trial.Case{
-			Config:  attention.Config{QHeads: 4, KVHeads: 1, HeadDim: 64},
-			Options: attention.Options{"lanes": 32, "decode_rows": 2, "prefill_step": 2}, Sequences: mixed,
-		}
 		cases["a team of 64"] = trial.Case{
 			Config:  attention.Config{QHeads: 2, KVHeads: 1, HeadDim: 576, ValueDim: 512},
 			Options: attention.Options{"lanes": 64}, Sequences: []paged.Entry{appended(40, 1), appended(3, 9)},
+		}
+	}
+	runCases(t, cases)
+}
+
+// These run a GPU's geometry on the device's own subgroups.
+func TestVendorGeometries(t *testing.T) {
+	plain := attention.Options{"matrices": false}
+	long := []paged.Entry{appended(2500, 1), appended(40, 1)}
+	cases := map[string]trial.Case{
+		"rows over several subgroups": {
+			Impl: attention.AsIntel, Config: attention.Config{QHeads: 7, KVHeads: 1, HeadDim: 128}, Sequences: mixed, LSE: true,
+		},
+		"FP8 in pairs": {
+			Impl: attention.AsNVIDIA, Config: attention.Config{QHeads: 4, KVHeads: 2, HeadDim: 48, ValueDim: 64, Position: attention.RotateHalf},
+			Sequences: append(long, appended(3, 1)), Type: engine.E4M3, Layout: paged.NHD, BlockSize: 6,
+		},
+		"FP8 in pairs, in one split": {
+			Impl: attention.AsIntel, Config: attention.Config{QHeads: 1, HeadDim: 16}, Sequences: long, Splits: 1, Type: engine.E5M2, KeyScale: 0.05, ValueScale: 3,
+		},
+		"many splits": {Impl: attention.AsNVIDIA, Config: attention.Config{QHeads: 2, HeadDim: 60}, Sequences: long, Splits: 75, LSE: true, Sinks: true},
+	}
+	for name, c := range cases {
+		c.Options = plain
+		cases[name] = c
+	}
+	if len(enginetest.Device(t).Info().Features.Matrices) > 0 {
+		cases["matrices on an f16 cache"] = trial.Case{
+			Impl: attention.AsNVIDIA, Options: attention.Options{"matrices": true},
+			Config: attention.Config{QHeads: 3, KVHeads: 1, HeadDim: 12, ValueDim: 40}, Sequences: mixed, Input: engine.F16, LSE: true,
 		}
 	}
 	runCases(t, cases)
@@ -136,7 +162,7 @@ func TestSharedPrefix(t *testing.T) {
 	dispatches := map[bool]int64{}
 	for _, plain := range []bool{false, true} {
 		tr := newTrial(t, dev, trial.Case{
-			Config: small, Options: attention.Options{"no_shared_prefix": plain, "decode_groups": 1, "prefill_groups": 1},
+			Config: small, Options: attention.Options{"shared_prefix": !plain, "decode_groups": 1, "prefill_groups": 1},
 			Sequences: sequences, SharedPrefix: 1000, LSE: true,
 		})
 		before := dev.Stats().Dispatches

@@ -1,9 +1,24 @@
 package attention
 
 import (
+	"fmt"
+
 	"github.com/vkattn/vkattn/engine"
 	"github.com/vkattn/vkattn/internal/kernel"
 )
+
+func (g *geometry) chooseMatrices(info engine.Info, c *Config, s settings) error {
+	if c.Precision == Full && (s.matrices == yes || s.halfPrecision == yes) {
+		return invalid(`options "matrices" and "half_precision" multiply in f16, which Precision Full forbids`)
+	}
+	if s.matrices.or(kernel.PrefersMatrices(info) && c.Precision != Full) {
+		g.addMatrices(info, c)
+	}
+	if s.matrices == yes && !g.hasMatrices() {
+		return fmt.Errorf("%w: the device has no cooperative matrices for a head size of %d", engine.ErrUnsupported, c.HeadDim)
+	}
+	return nil
+}
 
 // addMatrices sets the matrix kernel's tiling, with as many subgroups as shared
 // memory allows, up to four. Larger heads would not fit the registers.

@@ -10,15 +10,33 @@ import (
 	"github.com/vkattn/vkattn/internal/kernel"
 )
 
+// A choice is a bool option, which may be left out.
+type choice uint8
+
+const (
+	unchosen choice = iota
+	yes
+	no
+)
+
+func chosen(on bool) choice {
+	if on {
+		return yes
+	}
+	return no
+}
+
+// or returns the choice, or usual if none was made.
+func (c choice) or(usual bool) bool { return c == yes || c == unchosen && usual }
+
 // settings are the Options of the tuned implementation. Zero leaves a choice to it.
 type settings struct {
 	lanes                       int
 	decode, prefill             tiling
 	decodeGroups, prefillGroups int
-	sharedMemory, exactUnpack   bool
-	matrices, noMatrices        bool
-	addresses, noAddresses      bool
-	noRelay, noSharedPrefix     bool
+	shuffles, fastUnpack        choice
+	matrices, halfPrecision     choice
+	addresses, sharedPrefix     choice
 }
 
 func (s *settings) fields() map[string]any {
@@ -26,10 +44,9 @@ func (s *settings) fields() map[string]any {
 		"lanes":       &s.lanes,
 		"decode_team": &s.decode.Team, "decode_rows": &s.decode.Rows, "decode_step": &s.decode.Step, "decode_groups": &s.decodeGroups,
 		"prefill_team": &s.prefill.Team, "prefill_rows": &s.prefill.Rows, "prefill_step": &s.prefill.Step, "prefill_groups": &s.prefillGroups,
-		"shared_memory": &s.sharedMemory, "exact_unpack": &s.exactUnpack,
-		"matrices": &s.matrices, "no_matrices": &s.noMatrices,
-		"addresses": &s.addresses, "no_addresses": &s.noAddresses,
-		"no_relay": &s.noRelay, "no_shared_prefix": &s.noSharedPrefix,
+		"shuffles": &s.shuffles, "fast_unpack": &s.fastUnpack,
+		"matrices": &s.matrices, "half_precision": &s.halfPrecision,
+		"addresses": &s.addresses, "shared_prefix": &s.sharedPrefix,
 	}
 }
 
@@ -37,22 +54,22 @@ func parseSettings(options Options) (s settings, err error) {
 	const largest = 1 << 20
 	fields := s.fields()
 	for name, value := range options {
-		var ok bool
 		switch field := fields[name].(type) {
 		case *int:
-			if *field, ok = value.(int); !ok || *field < 0 || *field > largest {
+			n, ok := value.(int)
+			if !ok || n < 0 || n > largest {
 				return s, invalid("option %q is %v, want an int from 0 to %d", name, value, largest)
 			}
-		case *bool:
-			if *field, ok = value.(bool); !ok {
+			*field = n
+		case *choice:
+			on, ok := value.(bool)
+			if !ok {
 				return s, invalid("option %q is %v, want a bool", name, value)
 			}
+			*field = chosen(on)
 		default:
 			return s, invalid("unknown option %q; there are %s", name, strings.Join(slices.Sorted(maps.Keys(fields)), ", "))
 		}
-	}
-	if s.matrices && s.noMatrices || s.addresses && s.noAddresses {
-		return s, invalid(`options "matrices" and "addresses" each exclude their "no_" form`)
 	}
 	return s, nil
 }
@@ -63,8 +80,8 @@ func (s settings) options() Options {
 	for name, field := range s.fields() {
 		if n, ok := field.(*int); ok && *n != 0 {
 			options[name] = *n
-		} else if on, ok := field.(*bool); ok && *on {
-			options[name] = true
+		} else if c, ok := field.(*choice); ok && *c != unchosen {
+			options[name] = *c == yes
 		}
 	}
 	return options
@@ -80,29 +97,29 @@ type Path struct {
 const addressPath = "device addresses"
 
 // portable is the path that needs nothing optional of a device.
-func portable() Options { return Options{"lanes": 32, "shared_memory": true, "exact_unpack": true} }
+var portable = settings{lanes: 32, shuffles: no, fastUnpack: no}
 
 // Paths lists the kernel paths that a device can run. The first is what it gets
 // by default, unless that fails its self-check or the device was tuned.
 func Paths(info engine.Info) []Path {
 	f := info.Features
-	lanes := kernel.SubgroupSize(f, 0)
+	lanes := kernel.SubgroupSize(info, 0)
 	_, hasMatrices := kernel.BestMatrixTile(f, lanes)
-	paths := []Path{{pathName(lanes, 32, hasMatrices && info.Kind != engine.CPU), nil}}
-	for _, width := range []int{32, 64} {
-		if other := kernel.SubgroupSize(f, width); other == width && other != lanes {
-			paths = append(paths, Path{pathName(width, width, false), Options{"lanes": width, "no_matrices": true}})
+	paths := []Path{{pathName(lanes, 32, hasMatrices && kernel.PrefersMatrices(info)), nil}}
+	for _, width := range []int{16, 32, 64} {
+		if other := kernel.SubgroupSize(info, width); other == width && other != lanes {
+			paths = append(paths, Path{pathName(width, width, false), Options{"lanes": width, "matrices": false}})
 		} else if other != width && width == 64 {
 			paths = append(paths, Path{pathName(0, width, false), Options{"lanes": width}})
 		}
 	}
 	if hasMatrices {
-		paths = append(paths, Path{"cooperative matrices for every type", Options{"matrices": true}})
+		paths = append(paths, Path{"cooperative matrices for every type", Options{"matrices": true, "half_precision": true}})
 	}
 	if f.Addresses {
 		paths = append(paths, Path{addressPath, Options{"addresses": true}})
 	}
-	return append(paths, Path{"portable", portable()})
+	return append(paths, Path{"portable", portable.options()})
 }
 
 func pathName(lanes, width int, matrices bool) string {

@@ -70,6 +70,8 @@ func drawKernel(r *rand.Rand, paths []attention.Path) (c trial.Case, trees bool)
 	}
 	if often() {
 		c.Options = pick(r, paths...).Options
+	} else if often() {
+		c.Impl, c.Options = pick(r, attention.AsIntel, attention.AsNVIDIA), attention.Options{"matrices": false}
 	}
 	return c, trees
 }
@@ -131,7 +133,7 @@ func TestRandomCases(t *testing.T) {
 	}
 	var paths []attention.Path
 	for _, path := range attention.Paths(enginetest.Device(t).Info()) {
-		if path.Options["matrices"] == nil || *kernelCount > 0 { // these take long to compile
+		if path.Options["matrices"] != true || *kernelCount > 0 { // these take long to compile
 			paths = append(paths, path)
 		}
 	}

@@ -68,7 +68,7 @@ func TestRegistry(t *testing.T) {
 
 	_, err := attention.Instantiate(dev, "absent", small, nil)
 	require.ErrorIs(t, err, attention.ErrUnknownImplementation)
-	assert.ErrorContains(t, err, "paged, reference")
+	assert.ErrorContains(t, err, "paged")
 	unmasked := small
 	unmasked.Masking = attention.NoMasking
 	_, err = attention.Instantiate(dev, name, unmasked, nil)

@@ -32,6 +32,7 @@ type launch struct {
 	firstItem, items int
 	firstRow, rows   int // the queries that it binds
 	tokens           int // the most in one of a reduction's items
+	manySplits       bool
 	work             int64
 }
 
@@ -253,6 +254,7 @@ func (s *schedule) endWave(wave launch) {
 		l := launch{kind: kind(k), reduce: true, firstItem: len(s.items), items: len(items), firstRow: wave.firstRow, rows: wave.rows}
 		for _, it := range items {
 			l.tokens = max(l.tokens, int(it.tokens))
+			l.manySplits = l.manySplits || s.tuned.reducesWide(int(it.splits))
 			l.work += int64(it.tokens*it.splits) * int64(s.tuned.config.QHeads) * s.partialBytes() * kernel.WorkPerByte
 		}
 		if len(items) > 0 {

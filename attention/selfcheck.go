@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"math"
+	"math/rand/v2"
 	"slices"
 	"sync"
 
@@ -69,79 +71,85 @@ func (f *findings) unpackKeepsDenormals() (bool, error) {
 
 // A selfCheck compares a fast path with the portable kernels.
 type selfCheck struct {
-	name    string
-	options Options
-	giveUp  func(*settings)
-	proven  bool // releases are tested on this kind of device
+	path     string
+	config   Config
+	settings settings
+	giveUp   func(*settings)
 }
 
-// selfChecks lists the checks of the paths in use, the most basic first.
+// selfChecks lists the checks of the paths in use, the most basic first. A
+// driver may miscompile one shape alone, so they use the config's own.
 func (t *tuned) selfChecks() (checks []selfCheck) {
-	info, lanes := t.dev.Info(), t.geometry.lanes
-	add := func(name string, options Options, giveUp func(*settings)) {
-		checks = append(checks, selfCheck{name, options, giveUp, info.Kind == engine.CPU})
-	}
+	c, lanes := &t.config, t.geometry.lanes
+	shape := Config{QHeads: c.group(), KVHeads: 1, HeadDim: c.HeadDim, ValueDim: c.ValueDim}
+	plain, matrices, addresses := t.settings, t.settings, portable
+	plain.matrices, matrices.matrices, addresses.addresses = no, yes, yes
 	if lanes > 0 {
-		add(pathName(lanes, lanes, false), Options{"lanes": lanes, "no_matrices": true}, func(s *settings) {
-			*s = settings{lanes: 32, sharedMemory: true, exactUnpack: true}
-		})
+		checks = append(checks, selfCheck{pathName(lanes, lanes, false), shape, plain, func(s *settings) { *s = portable }})
 	}
 	if t.geometry.hasMatrices() {
-		add(pathName(lanes, lanes, true), Options{"lanes": lanes, "matrices": true}, func(s *settings) { s.matrices, s.noMatrices = false, true })
+		checks = append(checks, selfCheck{pathName(lanes, lanes, true), shape, matrices, func(s *settings) { s.matrices = no }})
 	}
-	if info.Features.Addresses {
-		options := portable()
-		options["addresses"] = true
-		add(addressPath, options, func(s *settings) { s.addresses, s.noAddresses = false, true })
+	if t.info.Features.Addresses {
+		checks = append(checks, selfCheck{addressPath, shape, addresses, func(s *settings) { s.addresses = no }})
 	}
 	return checks
 }
 
-func (c selfCheck) failure() error {
-	return fmt.Errorf("the path %q disagrees with the portable kernels on this device, and is not used; please report the output of `vkattn check`", c.name)
+// name is what the check's outcome is kept under.
+func (c *selfCheck) name() string {
+	return c.path + ", " + tuning.Shape(c.config.QHeads, c.config.HeadDim, c.config.ValueDim)
+}
+
+func (c *selfCheck) failure() error {
+	return fmt.Errorf("the path %q disagrees with the portable kernels on this device, and is not used; please report the output of `vkattn check`", c.path)
 }
 
 // passes runs a check, unless the device's tuning file has its outcome.
-func (f *findings) passes(c selfCheck, file tuning.File) (bool, error) {
-	if passed, known := file.Passed[c.name]; known || c.proven {
+// Releases are tested on CPU drivers, so those need none.
+func (t *tuned) passes(c *selfCheck, file tuning.File) (bool, error) {
+	if passed, known := file.Passed[c.name()]; known || t.info.Kind == engine.CPU {
 		return passed || !known, nil
 	}
-	return f.once(c.name, func() (bool, error) {
-		passed, err := agrees(f.dev, selfCheckConfig(), c.options)
+	return findingsOf(t.dev).once(c.name(), func() (bool, error) {
+		passed, err := t.agrees(c)
 		if err == nil {
 			// Where the file cannot be written, the next process checks again.
-			_ = tuning.Update(f.dev.Info(), func(file *tuning.File) { file.Passed[c.name] = passed })
+			_ = tuning.Update(t.dev.Info(), func(file *tuning.File) { file.Passed[c.name()] = passed })
 		}
 		return passed, err
 	})
 }
 
-func selfCheckConfig() Config { return Config{QHeads: 4, KVHeads: 2, HeadDim: 64} }
-
 // agrees reports whether a path gives the portable kernels' results, on a step
 // that runs decode, prefill and the reduction. A path that the driver cannot
 // compile does not agree.
-func agrees(dev *engine.Device, config Config, options Options) (bool, error) {
-	want, _, err := runSelfCheck(dev, selfCheckConfig(), portable())
-	if err != nil {
-		return false, err
-	}
-	got, tolerance, err := runSelfCheck(dev, config, options)
+func (t *tuned) agrees(c *selfCheck) (bool, error) {
+	// Memory that the path fails to write must not hold the right values by
+	// chance, so it runs first, and on values of its own.
+	got, tolerance, err := t.runSelfCheck(c, c.settings)
 	if errors.Is(err, engine.ErrDriver) || errors.Is(err, engine.ErrUnsupported) {
 		return false, nil
+	} else if err != nil {
+		return false, err
 	}
+	want, _, err := t.runSelfCheck(c, portable)
 	return slices.EqualFunc(got, want, func(g, w float32) bool { return math.Abs(float64(g-w)) <= 2*tolerance }), err
 }
 
-func runSelfCheck(dev *engine.Device, config Config, options Options) (result []float32, tolerance float64, err error) {
-	const queries, keys = 77 + 1, 90 + 333
+func (t *tuned) runSelfCheck(c *selfCheck, s settings) (result []float32, tolerance float64, err error) {
+	const rows, prefillKeys, decodeKeys = 154, 170, 333 // several tiles, with ragged ends
+	dev, config, queries := t.dev, c.config, kernel.CeilDiv(rows, c.config.QHeads)
+	for t.kernelFor(queries) != prefillKind && queries < prefillKeys {
+		queries++
+	}
 	config.Intermediates = NewIntermediates(dev)
 	defer config.Intermediates.Reset()
-	a, err := Instantiate(dev, Tuned, config, options)
+	a, err := Instantiate(dev, t.factory.Name(), config, s.options())
 	if err != nil {
 		return nil, 0, err
 	}
-	plan, err := a.PlanLengths([]paged.Entry{{New: 90, Queries: 77}, {New: 333, Queries: 1}}, Splits(3))
+	plan, err := a.PlanLengths([]paged.Entry{{New: prefillKeys, Queries: queries}, {New: decodeKeys, Queries: 1}}, Splits(3))
 	if err != nil {
 		return nil, 0, err
 	}
@@ -153,12 +161,13 @@ func runSelfCheck(dev *engine.Device, config Config, options Options) (result []
 			err = errors.Join(err, t.Close())
 		}
 	}()
-	wave := func(dtype engine.DType, amplitude float64, tokens, heads int) *engine.Tensor {
-		values := make([]float32, tokens*heads*config.HeadDim)
+	random := rand.New(rand.NewPCG(uint64(crc32.ChecksumIEEE([]byte(c.name()))), 0))
+	noise := func(dtype engine.DType, amplitude float64, shape ...int) *engine.Tensor {
+		values := make([]float32, shape[0]*shape[1]*shape[2])
 		for i := range values {
-			values[i] = float32(amplitude * math.Sin(float64(i)*float64(i+len(tensors))))
+			values[i] = float32(amplitude * (2*random.Float64() - 1))
 		}
-		t, failure := dev.NewTensor(dtype, tokens, heads, config.HeadDim)
+		t, failure := dev.NewTensor(dtype, shape...)
 		if failure == nil {
 			tensors, failure = append(tensors, t), t.SetFloats(ctx, values)
 		}
@@ -166,8 +175,10 @@ func runSelfCheck(dev *engine.Device, config Config, options Options) (result []
 		return t
 	}
 	args := Args{
-		Q: wave(engine.F16, 4, queries, config.QHeads), Out: wave(engine.F32, math.NaN(), queries, config.QHeads),
-		K: wave(engine.F16, 1, keys, config.KVHeads), V: wave(engine.F16, 1, keys, config.KVHeads),
+		Q:   noise(engine.F16, 4, queries+1, config.QHeads, config.HeadDim),
+		K:   noise(engine.F16, 1, prefillKeys+decodeKeys, config.KVHeads, config.HeadDim),
+		V:   noise(engine.F16, 1, prefillKeys+decodeKeys, config.KVHeads, config.ValueDim),
+		Out: noise(engine.F32, math.NaN(), queries+1, config.QHeads, config.ValueDim),
 	}
 	if err != nil {
 		return nil, 0, err

@@ -13,21 +13,35 @@ import (
 	"github.com/vkattn/vkattn/internal/tuning"
 )
 
-func TestSelfCheckRunsOnceAndCanFail(t *testing.T) {
+func TestSelfCheckRunsOnceForEachShape(t *testing.T) {
 	t.Setenv(tuning.Variable, t.TempDir())
-	dev := enginetest.Device(t)
-	passed, err := findingsOf(dev).passes(selfCheck{name: "unproven", options: Options{"lanes": 0}}, tuning.File{})
-	require.NoError(t, err)
-	assert.True(t, passed)
+	dev := enginetest.Open(t, engine.Options{})
+	dispatches := func(valueDim int) int64 {
+		before := dev.Stats().Dispatches
+		a, err := Instantiate(dev, AsIntel, Config{QHeads: 6, KVHeads: 2, HeadDim: 8, ValueDim: valueDim}, nil)
+		require.NoError(t, err)
+		require.NoError(t, a.Warning())
+		return dev.Stats().Dispatches - before
+	}
+	dispatches(8)
+	assert.Zero(t, dispatches(8))
+
+	f := dev.Info().Features
 	file, err := tuning.Load(dev.Info())
 	require.NoError(t, err)
-	assert.Equal(t, map[string]bool{"unproven": true}, file.Passed)
+	assert.Equal(t, f.Addresses, file.Passed[addressPath+", 3x8x8"])
+	assert.Equal(t, f.Shuffle, file.Passed[pathName(f.MinSubgroupSize, 0, false)+", 3x8x8"])
+	assert.Equal(t, f.Shuffle || f.Addresses, dispatches(5) > 0)
+}
 
-	slightlyOff := selfCheckConfig()
-	slightlyOff.Scale = 0.1251
-	passed, err = agrees(dev, slightlyOff, Options{"lanes": 0})
+func TestAPathThatFailsItsSelfCheckIsNotUsed(t *testing.T) {
+	dev := enginetest.Open(t, engine.Options{})
+	a, err := Instantiate(dev, asMiscompiling, Config{QHeads: 3, KVHeads: 1, HeadDim: 8}, nil)
 	require.NoError(t, err)
-	assert.False(t, passed)
+	assert.Equal(t, "32 lanes through shared memory", a.Path().Name)
+	if dev.Info().Features.Shuffle {
+		assert.ErrorContains(t, a.Warning(), "disagrees with the portable kernels")
+	}
 }
 
 func TestSavedFindingsChooseThePath(t *testing.T) {
@@ -50,6 +64,12 @@ func TestSavedFindingsChooseThePath(t *testing.T) {
 	assert.Equal(t, untuned.Path(), after(func(*tuning.File) {}).Path())
 	config.Deterministic = false
 
+	config.Precision = Full
+	exact := after(func(f *tuning.File) { f.Winners["2x8x8"]["matrices"] = true })
+	require.NoError(t, exact.Warning())
+	assert.Equal(t, tuned.Path(), exact.Path())
+	config.Precision = AsStored
+
 	impossible := after(func(f *tuning.File) { f.Winners["2x8x8"] = Options{"decode_step": 3} })
 	require.ErrorContains(t, impossible.Warning(), "damaged tuning file")
 	assert.Equal(t, untuned.Path(), impossible.Path())
@@ -61,20 +81,20 @@ func TestSavedFindingsChooseThePath(t *testing.T) {
 	assert.Equal(t, untuned.Path(), cut.Path())
 
 	if dev.Info().Features.Addresses {
-		failed := after(func(f *tuning.File) { f.Passed[addressPath] = false })
+		failed := after(func(f *tuning.File) { f.Passed[addressPath+", 2x8x8"] = false })
 		require.ErrorContains(t, failed.Warning(), addressPath)
-		assert.Equal(t, true, failed.Path().Options["no_addresses"])
+		assert.Equal(t, false, failed.Path().Options["addresses"])
 	}
-	if lanes := kernel.SubgroupSize(dev.Info().Features, 0); lanes > 0 {
-		failed := after(func(f *tuning.File) { f.Passed[pathName(lanes, lanes, false)] = false })
+	if lanes := kernel.SubgroupSize(dev.Info(), 0); lanes > 0 {
+		failed := after(func(f *tuning.File) { f.Passed[pathName(lanes, lanes, false)+", 2x8x8"] = false })
 		require.ErrorContains(t, failed.Warning(), "disagrees with the portable kernels")
 		assert.Equal(t, "32 lanes through shared memory", failed.Path().Name)
 	}
 }
 
-func gpu(lowest, highest int, matrices ...engine.MatrixShape) engine.Info {
+func gpu(vendor uint32, lowest, highest int, matrices ...engine.MatrixShape) engine.Info {
 	return engine.Info{
-		Kind: engine.Discrete, Limits: engine.Limits{SharedBytes: 48 << 10, WorkgroupSize: 1024},
+		VendorID: vendor, Kind: engine.Discrete, Limits: engine.Limits{SharedBytes: 48 << 10, WorkgroupSize: 1024},
 		Features: engine.Features{Shuffle: true, SubgroupSize: highest, MinSubgroupSize: lowest, MaxSubgroupSize: highest, Matrices: matrices},
 	}
 }
@@ -88,17 +108,17 @@ func TestGPUsGetTheirOwnGeometry(t *testing.T) {
 		lanes  int
 		matrix kernel.MatrixTile
 	}{
-		"NVIDIA":          {gpu(32, 32, shape{M: 16, N: 8, K: 8}, shape{M: 16, N: 16, K: 16}, shape{M: 16, N: 8, K: 16}), 32, kernel.MatrixTile{M: 16, N: 16, K: 16}},
-		"AMD GCN":         {gpu(64, 64), 64, kernel.MatrixTile{}},
-		"AMD RDNA 3":      {gpu(32, 64, shape{M: 16, N: 16, K: 16}), 32, kernel.MatrixTile{M: 16, N: 16, K: 16}},
-		"Intel":           {gpu(16, 32, shape{M: 8, N: 16, K: 16}), 32, kernel.MatrixTile{M: 8, N: 16, K: 16}},
-		"unusable shapes": {gpu(32, 32, shape{M: 1, N: 16, K: 16}, shape{M: 16, N: 64, K: 16}), 32, kernel.MatrixTile{}},
+		"NVIDIA":          {gpu(nvidia, 32, 32, shape{M: 16, N: 8, K: 8}, shape{M: 16, N: 16, K: 16}, shape{M: 16, N: 8, K: 16}), 32, kernel.MatrixTile{M: 16, N: 16, K: 16}},
+		"AMD GCN":         {gpu(kernel.AMD, 64, 64), 64, kernel.MatrixTile{}},
+		"AMD RDNA 3":      {gpu(kernel.AMD, 32, 64, shape{M: 16, N: 16, K: 16}), 32, kernel.MatrixTile{M: 16, N: 16, K: 16}},
+		"Intel":           {gpu(kernel.Intel, 16, 32, shape{M: 8, N: 16, K: 16}), 16, kernel.MatrixTile{}},
+		"unusable shapes": {gpu(nvidia, 32, 32, shape{M: 1, N: 16, K: 16}, shape{M: 16, N: 64, K: 16}), 32, kernel.MatrixTile{}},
 	} {
 		g, err := newGeometry(want.info, &config, settings{})
 		require.NoError(t, err, name)
 		assert.Equal(t, want.lanes, g.lanes, name)
 		assert.Equal(t, want.matrix, g.matrixTile, name)
-		assert.Equal(t, want.lanes, g.decode.Width, name)
+		assert.Equal(t, want.lanes, g.width, name)
 		assert.Positive(t, g.handover.TileKeys, name)
 
 		attn := &tuned{config: config, geometry: g}

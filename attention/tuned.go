@@ -2,6 +2,7 @@ package attention
 
 import (
 	"errors"
+	"fmt"
 
 	"github.com/vkattn/vkattn/engine"
 	"github.com/vkattn/vkattn/internal/tuning"
@@ -17,13 +18,17 @@ func (tunedFactory) Supports(Config) error { return nil }
 
 // New takes options as they are. Without any, it uses the winners of tuning or
 // else the defaults, less the paths that fail their self-check.
-func (tunedFactory) New(dev *engine.Device, config Config, options Options) (Implementation, error) {
-	t := &tuned{dev: dev, config: config, buckets: config.Relative.buckets()}
+func (f tunedFactory) New(dev *engine.Device, config Config, options Options) (Implementation, error) {
+	return newTuned(f, dev, dev.Info(), config, options)
+}
+
+func newTuned(factory Factory, dev *engine.Device, info engine.Info, config Config, options Options) (*tuned, error) {
+	t := &tuned{factory: factory, dev: dev, info: info, config: config, buckets: config.Relative.buckets()}
 	err := t.configure(options)
 	if err == nil && len(options) == 0 {
 		err = t.adapt()
 	}
-	if err == nil && !t.settings.exactUnpack {
+	if err == nil && t.settings.fastUnpack != no {
 		t.fastUnpack, err = findingsOf(dev).unpackKeepsDenormals()
 	}
 	return t, err
@@ -31,7 +36,9 @@ func (tunedFactory) New(dev *engine.Device, config Config, options Options) (Imp
 
 // tuned is attention by the decode, prefill and reduce kernels.
 type tuned struct {
+	factory    Factory // makes the self-checks
 	dev        *engine.Device
+	info       engine.Info // what the kernels are fitted to
 	config     Config
 	settings   settings
 	geometry   geometry
@@ -45,7 +52,10 @@ func (t *tuned) configure(options Options) error {
 	if err != nil {
 		return err
 	}
-	g, err := newGeometry(t.dev.Info(), &t.config, s)
+	if s.addresses == yes && !t.info.Features.Addresses {
+		return fmt.Errorf("%w: the device has no buffer addresses", engine.ErrUnsupported)
+	}
+	g, err := newGeometry(t.info, &t.config, s)
 	if err == nil {
 		t.settings, t.geometry = s, g
 	}
@@ -58,6 +68,9 @@ func (t *tuned) adapt() error {
 	c, info := &t.config, t.dev.Info()
 	file, warning := tuning.Load(info)
 	if winner := file.Winners[tuning.Shape(c.group(), c.HeadDim, c.ValueDim)]; winner != nil && !c.Deterministic {
+		if c.Precision == Full {
+			delete(winner, "matrices")
+		}
 		if err := t.configure(winner); err != nil {
 			warning = tuning.Damaged(info, err)
 		}
@@ -65,7 +78,7 @@ func (t *tuned) adapt() error {
 	t.warning = warning
 
 	for _, check := range t.selfChecks() {
-		passed, err := findingsOf(t.dev).passes(check, file)
+		passed, err := t.passes(&check, file)
 		if err != nil {
 			return err
 		}
@@ -111,16 +124,23 @@ func (t *tuned) kernelFor(queries int) kind {
 	return decodeKind
 }
 
+// reducesWide reports whether a subgroup would take too many turns over that
+// many splits. In deterministic mode a row's kernel cannot depend on its batch.
+func (t *tuned) reducesWide(splits int) bool {
+	const mostTurns = 4
+	return t.geometry.wideReduce.Width > 0 && splits > mostTurns*t.geometry.reduce.atOnce() && !t.config.Deterministic
+}
+
 // path returns every choice that was made.
 func (t *tuned) path() Path {
 	s, g := t.settings, &t.geometry
-	s.lanes, s.decode, s.prefill, s.decodeGroups, s.prefillGroups = g.decode.Width, g.decode, g.prefill, g.decodeGroups, g.prefillGroups
-	return Path{pathName(g.lanes, g.decode.Width, g.hasMatrices()), s.options()}
+	s.lanes, s.decode, s.prefill, s.decodeGroups, s.prefillGroups = g.width, g.decode, g.prefill, g.decodeGroups, g.prefillGroups
+	return Path{pathName(g.lanes, g.width, g.hasMatrices()), s.options()}
 }
 
 func (t *tuned) multipliesInHalf(query, cache engine.DType) bool {
 	fits := query == engine.F16 && cache == engine.F16 && !t.config.rotates()
-	return t.geometry.hasMatrices() && (fits || t.config.Precision == Half || t.settings.matrices)
+	return t.geometry.hasMatrices() && (fits || t.settings.halfPrecision.or(t.config.Precision == Half))
 }
 
 // Path returns the kernel path of the Tuned implementation, with every choice in

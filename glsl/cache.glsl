@@ -128,6 +128,17 @@ vec4 widenBytes(uint word) {
 DEFINE_LOAD(loadKey, KEYS, keySkip, keyOffset, KEY_DIM)
 DEFINE_LOAD(loadValue, VALUES, valueSkip, valueOffset, VALUE_DIM)
 
+// DEFINE_QUAD defines uvec4 NAME(block, key, quad): 128 bits as they are stored,
+// for vectors of whole, aligned quads. One past the end repeats the last.
+#define DEFINE_QUAD(NAME, BUFFER, SKIP_NAME, OFFSET, DIM)                         \
+    uvec4 NAME(Block block, int key, uint quad) {                                 \
+        uint elements = 16 / typeBytes(STORE_TYPE);                               \
+        uint at = (SKIP(SKIP_NAME) + OFFSET(placeOf(block, key), 0)) / elements;  \
+        return mix(uvec4(0), BUFFER(Quads)[at + min(quad, (DIM - 1) / elements)], bvec4(block.here)); \
+    }
+DEFINE_QUAD(keyQuad, KEYS, keySkip, keyOffset, KEY_DIM)
+DEFINE_QUAD(valueQuad, VALUES, valueSkip, valueOffset, VALUE_DIM)
+
 // tokenScales returns the dynamic scales of a token's key and value.
 vec2 tokenScales(Block block, int key) {
     if (SCALES != DYNAMIC_SCALES) return vec2(1);

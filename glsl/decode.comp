@@ -10,18 +10,22 @@
 #include "softmax.glsl"
 
 // Where the rows would not fit one team's registers, this many neighbouring
-// teams share them out. They load the same keys, in one memory request.
+// teams share them out, and load the same keys at the same time. A workgroup
+// wider than a subgroup has no other teams, and so nothing to merge.
 layout(constant_id = 44) const uint ROW_TEAMS = 1;
 
-Octet stepKey(uint s, uint o) {
-    int key = stepFirst + int(s);
-    return loadKey(blockInStep(key), key, o * TEAM + teamLane());
-}
+// An octet of FP8 is only 64 bits, so a lane loads two at once if PAIRED.
+uvec4 pairs[STEP];
 
-Octet stepValue(uint s, uint o) {
-    int key = stepFirst + int(s);
-    return loadValue(blockInStep(key), key, o * TEAM + teamLane());
-}
+#define DEFINE_STEP_READER(NAME, LOAD, QUAD)                                      \
+    Octet NAME(uint s, uint o) {                                                  \
+        int key = stepFirst + int(s);                                             \
+        if (!PAIRED) return LOAD(blockInStep(key), key, laneOctet(o));            \
+        if (o % 2 == 0) pairs[s] = QUAD(blockInStep(key), key, o / 2 * TEAM + teamLane()); \
+        return Octet(widenBytes(pairs[s][o % 2 * 2]), widenBytes(pairs[s][o % 2 * 2 + 1])); \
+    }
+DEFINE_STEP_READER(stepKey, loadKey, keyQuad)
+DEFINE_STEP_READER(stepValue, loadValue, valueQuad)
 
 vec2 stepScales(int key) { return tokenScales(blockInStep(key), key); }
 

@@ -11,13 +11,14 @@
 layout(constant_id = 4) const uint SPAN = 64;  // a multiple of N
 layout(constant_id = 5) const uint DEPTH = 32; // columns staged at once, a multiple of K
 
-// Each line is padded by 16 bytes, which spreads a column over the banks.
-const uint LINE = DEPTH + 8, SUM_LINE = SPAN + 4, WEIGHTS_AT = TEAMS * LINE;
+// Operands are counted in octets. Each line is padded by 16 bytes, which spreads
+// a column over the banks.
+const uint OCTETS = DEPTH / 8, LINE = OCTETS + 1, SUM_LINE = SPAN + 4, WEIGHTS_AT = TEAMS * LINE;
+const uint INPUT_SHARE = CEIL_DIV(OCTETS, TEAM), WEIGHT_SHARE = CEIL_DIV(SPAN * OCTETS, WIDTH);
 
-// The tokens, then the weights, two elements a word.
-shared uint operands[(TEAMS + SPAN) * LINE / 2];
+// The tokens, then the weights.
+shared uvec4 operands[(TEAMS + SPAN) * LINE];
 shared float sums[TEAMS * SUM_LINE];
-DEFINE_STAGE_OCTET(operands)
 
 // rootMeanSquare measures a token, for its normalization or else to bring it
 // into f16's range: activations can be far larger than that.
@@ -32,16 +33,25 @@ float rootMeanSquare(uint token) {
     return NORM ? 1 / normFactor(squares.row[0]) : max(sqrt(squares.row[0] / float(octets * 8)), 1e-30);
 }
 
+// A lane fetches all of its share at once, before the barrier, and stages it after.
 void stage(uint token, float factor, uint row, uint firstOctet) {
-    for (uint depth = teamLane(); depth < DEPTH / 8; depth += TEAM) {
-        uint octet = min(firstOctet + depth, octets - 1);
-        Octet x = loadInputs(token, octet) * (firstOctet + depth < octets ? factor : 0);
-        stageOctet(teamIndex() * LINE + depth * 8, NORM ? matrixCompMult(x, loadGains(octet)) : x);
+    uvec4 inputs[INPUT_SHARE], weights[WEIGHT_SHARE];
+    UNROLLED(i, INPUT_SHARE) {
+        uint wanted = firstOctet + i * TEAM + teamLane(), octet = min(wanted, octets - 1);
+        Octet x = loadInputs(token, octet) * (wanted < octets ? factor : 0);
+        inputs[i] = halvesOf(NORM ? matrixCompMult(x, loadGains(octet)) : x);
     }
-    for (uint i = laneIndex(); i < SPAN * DEPTH / 8; i += WIDTH) {
-        uint r = i / (DEPTH / 8), depth = i % (DEPTH / 8);
-        stageOctet(WEIGHTS_AT + r * LINE + depth * 8, loadWeights(row + r, min(firstOctet + depth, octets - 1)));
+    UNROLLED(i, WEIGHT_SHARE) {
+        uint index = i * WIDTH + laneIndex();
+        weights[i] = halvesOf(loadWeights(row + index / OCTETS, min(firstOctet + index % OCTETS, octets - 1)));
     }
+    barrier();
+    UNROLLED(i, INPUT_SHARE) if (i * TEAM + teamLane() < OCTETS) operands[teamIndex() * LINE + i * TEAM + teamLane()] = inputs[i];
+    UNROLLED(i, WEIGHT_SHARE) {
+        uint index = i * WIDTH + laneIndex();
+        if (index < SPAN * OCTETS) operands[WEIGHTS_AT + index + index / OCTETS] = weights[i];
+    }
+    barrier();
 }
 
 void main() {
@@ -50,19 +60,17 @@ void main() {
     Sums totals[SPAN / N];
     UNROLLED(n, SPAN / N) totals[n] = Sums(0);
 
-    [[dont_unroll]] for (uint first = 0; first < octets; first += DEPTH / 8) {
+    [[dont_unroll]] for (uint first = 0; first < octets; first += OCTETS) {
         stage(token, 1 / size, row, first);
-        barrier();
         UNROLLED(k, DEPTH / K) {
             Left x;
-            coopMatLoad(x, operands, (firstLine * LINE + k * K) / 2, LINE / 2, ROW_MAJOR);
+            coopMatLoad(x, operands, firstLine * LINE + k * K / 8, LINE, ROW_MAJOR);
             UNROLLED(n, SPAN / N) {
                 Right weights;
-                coopMatLoad(weights, operands, (WEIGHTS_AT + n * N * LINE + k * K) / 2, LINE / 2, COLUMN_MAJOR);
+                coopMatLoad(weights, operands, WEIGHTS_AT + n * N * LINE + k * K / 8, LINE, COLUMN_MAJOR);
                 totals[n] = coopMatMulAdd(x, weights, totals[n]);
             }
         }
-        barrier();
     }
 
     UNROLLED(n, SPAN / N) coopMatStore(totals[n], sums, firstLine * SUM_LINE + n * N, SUM_LINE, ROW_MAJOR);

@@ -22,15 +22,11 @@ layout(constant_id = 62) const uint K = 16;
 #define ROW_MAJOR gl_CooperativeMatrixLayoutRowMajor
 #define COLUMN_MAJOR gl_CooperativeMatrixLayoutColumnMajor
 
-// DEFINE_STAGE_OCTET defines stageOctet(at, x), which writes x as saturated f16
-// from element `at` of a shared array of words.
-#define DEFINE_STAGE_OCTET(WORDS)                                                 \
-    void stageOctet(uint at, Octet x) {                                           \
-        UNROLLED(i, 2) {                                                          \
-            vec4 finite = mix(x[i], sign(x[i]) * 65504, greaterThan(abs(x[i]), vec4(65504))); \
-            WORDS[at / 2 + 2 * i] = packHalf2x16(finite.xy), WORDS[at / 2 + 2 * i + 1] = packHalf2x16(finite.zw); \
-        }                                                                         \
-    }
+// halvesOf returns an octet as saturated f16.
+uvec4 halvesOf(Octet x) {
+    UNROLLED(i, 2) x[i] = mix(x[i], sign(x[i]) * 65504, greaterThan(abs(x[i]), vec4(65504)));
+    return uvec4(packHalf2x16(x[0].xy), packHalf2x16(x[0].zw), packHalf2x16(x[1].xy), packHalf2x16(x[1].zw));
+}
 
 // shareInSubgroup lets a subgroup's lanes see each other's use of shared memory.
 void shareInSubgroup() {

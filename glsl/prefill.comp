@@ -48,7 +48,7 @@ Octet relayed[STEP]; // this lane's share of the WIDTH octets being handed round
 
 #define DEFINE_STEP_READER(NAME, LOAD, OCTETS, OFFSET)                            \
     Octet NAME(uint s, uint o) {                                                  \
-        uint octet = o * TEAM + teamLane();                                       \
+        uint octet = laneOctet(o);                                                \
         if (TILE_KEYS != 0) {                                                     \
             uint at = tileStep + s * TILE_STRIDE + OFFSET + min(octet, OCTETS - 1); \
             return Octet(tile[at], tile[at + OCTETS]);                            \

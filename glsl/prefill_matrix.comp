@@ -8,39 +8,29 @@
 // Variants: ADDRESS
 #version 450
 
+#define OWN_PRODUCTS
 #include "matrices.glsl"
 #include "softmax.glsl"
 
 // Weights are at most 1. This lifts the small ones clear of f16's denormals.
 const float WEIGHT_GAIN = 16384;
 
-// Vectors are padded with zeros to whole matrices, and each line of shared
-// memory by 16 bytes more, which spreads a column over the banks.
+// Shared memory is counted in quads of 128 bits: an octet of f16, or four f32.
+// Vectors are padded to whole matrices, and each line by one quad more, which
+// spreads a column over the banks.
 const uint KEY_PARTS = CEIL_DIV(KEY_DIM, K), VALUE_PARTS = CEIL_DIV(VALUE_DIM, N);
-const uint KEY_LINE = KEY_PARTS * K + 8, VALUE_LINE = VALUE_PARTS * N + 8, WEIGHT_LINE = STEP + 8, SCORE_LINE = STEP + 4;
+const uint KEY_QUADS = KEY_PARTS * K / 8, VALUE_QUADS = VALUE_PARTS * N / 8;
+const uint KEY_LINE = KEY_QUADS + 1, VALUE_LINE = VALUE_QUADS + 1, WEIGHT_LINE = STEP / 8 + 1, SCORE_LINE = STEP / 4 + 1;
 const uint VALUES_AT = STEP * KEY_LINE, TILE_SIZE = VALUES_AT + STEP * VALUE_LINE;
 
-// First the queries, then each step's keys and values, two elements a word.
-shared uint operands[(TILE_SIZE > TEAMS * KEY_LINE ? TILE_SIZE : TEAMS * KEY_LINE) / 2];
-shared float16_t weights[TEAMS * WEIGHT_LINE];
+// First the queries, then each step's keys and values.
+shared uvec4 operands[TILE_SIZE > TEAMS * KEY_LINE ? TILE_SIZE : TEAMS * KEY_LINE];
+shared uvec4 weights[TEAMS * WEIGHT_LINE];
 // The scores, then each row's shrink factor, and at the end the outputs.
-shared float sums[TEAMS * SCORE_LINE];
+shared vec4 sums[TEAMS * SCORE_LINE];
 
-// This kernel multiplies for itself, and applies dynamic scales while staging.
-Octet stepKey(uint s, uint o) { return ZERO_OCTET; }
-Octet stepValue(uint s, uint o) { return ZERO_OCTET; }
+// Scales are applied on the way to shared memory.
 vec2 stepScales(int key) { return vec2(1); }
-
-DEFINE_STAGE_OCTET(operands)
-
-// Padding repeats the last octet, which meets the queries' zeros or is not stored.
-#define STAGE(LOAD, LINE, OFFSET, SCALE)                                          \
-    for (uint i = laneIndex(); i < STEP * (LINE / 8 - 1); i += WIDTH) {           \
-        uint s = i / (LINE / 8 - 1), octet = i % (LINE / 8 - 1);                  \
-        int key = stepFirst + int(s);                                             \
-        Block block = blockInStep(key);                                           \
-        stageOctet(OFFSET + s * LINE + octet * 8, LOAD(block, key, octet) * (tokenScales(block, key) * factors).SCALE); \
-    }
 
 uint firstLine; // of the subgroup's rows
 uint line;      // where the team's row starts in sums
@@ -48,14 +38,31 @@ vec2 factors;
 Left queryParts[KEY_PARTS];
 Sums outputs[VALUE_PARTS];
 
+// A lane fetches all of its share of a step at once, before the barrier, and
+// stages it after. Padding repeats the last octet, which meets the queries'
+// zeros or is not stored.
+#define SHARE(QUADS) CEIL_DIV(STEP * QUADS, WIDTH)
+#define FETCH(FETCHED, LOAD, QUAD, QUADS, SCALE)                                  \
+    uvec4 FETCHED[SHARE(QUADS)];                                                  \
+    UNROLLED(i, SHARE(QUADS)) {                                                   \
+        uint index = i * WIDTH + laneIndex();                                     \
+        int key = stepFirst + int(min(index / QUADS, STEP - 1));                  \
+        Block block = blockInStep(key);                                           \
+        if (STORE_TYPE == F16 && STORE_ALIGNED) FETCHED[i] = QUAD(block, key, index % QUADS); \
+        else FETCHED[i] = halvesOf(LOAD(block, key, index % QUADS) * (tokenScales(block, key) * factors).SCALE); \
+    }
+#define STAGE(FETCHED, QUADS, OFFSET)                                             \
+    UNROLLED(i, SHARE(QUADS)) {                                                   \
+        uint index = i * WIDTH + laneIndex();                                     \
+        if ((i + 1) * WIDTH <= STEP * QUADS || index < STEP * QUADS) operands[OFFSET + index + index / QUADS] = FETCHED[i]; \
+    }
+
 void stageQueries() {
     loadQuery(0, rowAt(0), 1);
-    UNROLLED(o, CEIL_DIV(KEY_LINE / 8 - 1, TEAM)) {
-        uint octet = o * TEAM + teamLane();
-        if (octet < KEY_LINE / 8 - 1) stageOctet(teamIndex() * KEY_LINE + octet * 8, o < LANE_KEYS ? queries[0][min(o, LANE_KEYS - 1)] : ZERO_OCTET);
-    }
+    UNROLLED(o, CEIL_DIV(KEY_QUADS, TEAM)) if (laneOctet(o) < KEY_QUADS)
+        operands[teamIndex() * KEY_LINE + laneOctet(o)] = o < LANE_KEYS ? halvesOf(queries[0][min(o, LANE_KEYS - 1)]) : uvec4(0);
     shareInSubgroup();
-    UNROLLED(k, KEY_PARTS) coopMatLoad(queryParts[k], operands, (firstLine * KEY_LINE + k * K) / 2, KEY_LINE / 2, ROW_MAJOR);
+    UNROLLED(k, KEY_PARTS) coopMatLoad(queryParts[k], operands, firstLine * KEY_LINE + k * K / 8, KEY_LINE, ROW_MAJOR);
 }
 
 void multiplyKeyTile() {
@@ -63,19 +70,27 @@ void multiplyKeyTile() {
         Sums products = Sums(0);
         UNROLLED(k, KEY_PARTS) {
             Right keys;
-            coopMatLoad(keys, operands, (n * N * KEY_LINE + k * K) / 2, KEY_LINE / 2, COLUMN_MAJOR);
+            coopMatLoad(keys, operands, n * N * KEY_LINE + k * K / 8, KEY_LINE, COLUMN_MAJOR);
             products = coopMatMulAdd(queryParts[k], keys, products);
         }
-        coopMatStore(products, sums, firstLine * SCORE_LINE + n * N, SCORE_LINE, ROW_MAJOR);
+        coopMatStore(products, sums, firstLine * SCORE_LINE + n * N / 4, SCORE_LINE, ROW_MAJOR);
     }
 }
 
 void weighKeyTile() {
     Column shrink;
-    UNROLLED(i, OWNED) scores[i].row[0] = sums[line + i * TEAM + teamLane()] * queryGain();
+    UNROLLED(q, OWNED / 4) {
+        vec4 products = sums[line + teamLane() * OWNED / 4 + q] * queryGain();
+        UNROLLED(i, 4) scores[q * 4 + i].row[0] = products[i];
+    }
     weighKeys(shrink);
-    UNROLLED(i, OWNED) weights[teamIndex() * WEIGHT_LINE + i * TEAM + teamLane()] = float16_t(scores[i].row[0] * WEIGHT_GAIN);
-    UNROLLED(i, N / TEAM) sums[line + i * TEAM + teamLane()] = shrink.row[0];
+    UNROLLED(q, OWNED / 8) {
+        uvec4 words;
+        UNROLLED(i, 4) words[i] = packHalf2x16(vec2(scores[q * 8 + 2 * i].row[0], scores[q * 8 + 2 * i + 1].row[0]) * WEIGHT_GAIN);
+        weights[teamIndex() * WEIGHT_LINE + teamLane() * OWNED / 8 + q] = words;
+    }
+    // A lane overwrites only scores that it read itself.
+    UNROLLED(q, OWNED / 4) if (teamLane() * OWNED + q * 4 < N) sums[line + teamLane() * OWNED / 4 + q] = vec4(shrink.row[0]);
 }
 
 void addValueTile() {
@@ -84,10 +99,10 @@ void addValueTile() {
     UNROLLED(n, VALUE_PARTS) outputs[n] = outputs[n] * shrinks;
     UNROLLED(k, STEP / K) {
         Left weightPart;
-        coopMatLoad(weightPart, weights, firstLine * WEIGHT_LINE + k * K, WEIGHT_LINE, ROW_MAJOR);
+        coopMatLoad(weightPart, weights, firstLine * WEIGHT_LINE + k * K / 8, WEIGHT_LINE, ROW_MAJOR);
         UNROLLED(n, VALUE_PARTS) {
             Right values;
-            coopMatLoad(values, operands, (VALUES_AT + k * K * VALUE_LINE + n * N) / 2, VALUE_LINE / 2, ROW_MAJOR);
+            coopMatLoad(values, operands, VALUES_AT + k * K * VALUE_LINE + n * N / 8, VALUE_LINE, ROW_MAJOR);
             outputs[n] = coopMatMulAdd(weightPart, values, outputs[n]);
         }
     }
@@ -95,9 +110,11 @@ void addValueTile() {
 
 void matrixStep(int first) {
     beginStep(first);
+    FETCH(keys, loadKey, keyQuad, KEY_QUADS, x)
+    FETCH(values, loadValue, valueQuad, VALUE_QUADS, y)
     barrier();
-    STAGE(loadKey, KEY_LINE, 0, x)
-    STAGE(loadValue, VALUE_LINE, VALUES_AT, y)
+    STAGE(keys, KEY_QUADS, 0)
+    STAGE(values, VALUE_QUADS, VALUES_AT)
     barrier();
     multiplyKeyTile();
     shareInSubgroup();
@@ -111,10 +128,10 @@ void returnOutputs() {
     UNROLLED(pass, CEIL_DIV(VALUE_PARTS * N, STEP)) {
         shareInSubgroup();
         UNROLLED(n, STEP / N) if (pass * STEP / N + n < VALUE_PARTS)
-            coopMatStore(outputs[min(pass * STEP / N + n, VALUE_PARTS - 1)], sums, firstLine * SCORE_LINE + n * N, SCORE_LINE, ROW_MAJOR);
+            coopMatStore(outputs[min(pass * STEP / N + n, VALUE_PARTS - 1)], sums, firstLine * SCORE_LINE + n * N / 4, SCORE_LINE, ROW_MAJOR);
         shareInSubgroup();
-        UNROLLED(o, STEP / 8 / TEAM) if (pass * STEP / 8 / TEAM + o < LANE_VALUES) UNROLLED(i, 8)
-            weighted[0][min(pass * STEP / 8 / TEAM + o, LANE_VALUES - 1)][i / 4][i % 4] = sums[line + (o * TEAM + teamLane()) * 8 + i];
+        UNROLLED(o, OWNED / 8) if (pass * OWNED / 8 + o < LANE_VALUES) UNROLLED(i, 2)
+            weighted[0][min(pass * OWNED / 8 + o, LANE_VALUES - 1)][i] = sums[line + laneOctet(o) * 2 + i];
     }
 }
 

@@ -5,6 +5,7 @@
 // each logit ends in one lane: its hooks and its exponential are computed once.
 //
 // The kernel supplies the keys and values by defining stepKey and stepValue.
+// One that defines OWN_PRODUCTS fills `scores` itself, and uses the weights.
 // Reference: Attend in internal/reference.
 #ifndef SOFTMAX_GLSL
 #define SOFTMAX_GLSL
@@ -20,7 +21,7 @@ layout(constant_id = 43) const bool QUERY_ALIGNED = true;
 
 const uint GROUP = QUERY_HEADS / KV_HEADS;
 const uint LANE_KEYS = CEIL_DIV(KEY_OCTETS, TEAM);
-// Of a step's keys, lane l owns those that equal l modulo OWNERS.
+// OWNERS lanes of a team each weigh OWNED of a step's keys.
 const uint OWNERS = TEAM < STEP ? TEAM : STEP, OWNED = STEP / OWNERS, OWNER_BITS = LOG2(OWNERS);
 const bool STEP_IN_ONE_BLOCK = BLOCK_SIZE % STEP == 0;
 
@@ -36,11 +37,7 @@ Octet queries[ROWS][LANE_KEYS];
 int stepFirst;
 Block stepBlock;
 
-// This lane's octet o of the key, or of the value, at stepFirst + s. For each
-// s, they are asked for in the order of o.
-Octet stepKey(uint s, uint o);
-Octet stepValue(uint s, uint o);
-// The dynamic scales that those leave out.
+// stepScales returns the dynamic scales that the kernel's keys and values leave out.
 vec2 stepScales(int key);
 
 Block blockInStep(int key) {
@@ -79,7 +76,7 @@ bool beginTile(uint tileRows, uint rowInTile, bool decoding) {
 void loadQuery(uint r, Row row, float gain) {
     uint token = item.row - firstRow + row.token, vector = querySkip + token * queryStride + row.head * KEY_DIM;
     UNROLLED(o, LANE_KEYS) {
-        uint octet = o * TEAM + teamLane(), last = min(octet, KEY_OCTETS - 1);
+        uint octet = laneOctet(o), last = min(octet, KEY_OCTETS - 1);
         Octet q = queryRotated(vector, last, KEY_DIM - last * 8, angleSkip + token * 2 * ROPE_QUADS);
         queries[r][o] = q * (octet < KEY_OCTETS ? gain : 0);
     }
@@ -105,25 +102,12 @@ void beginStep(int first) {
 
 Column scores[STEP];
 
-// multiplyKeys leaves in scores[i] the dot products for the lane's i-th own key.
-void multiplyKeys() {
-    UNROLLED(s, STEP) UNROLLED(o, LANE_KEYS) {
-        Octet k = stepKey(s, o);
-        UNROLLED(r, ROWS) UNROLLED(i, 8) {
-            float a = queries[r][o][i / 4][i % 4], b = k[i / 4][i % 4];
-            scores[s].row[r] = o + i == 0 ? a * b : fma(a, b, scores[s].row[r]);
-        }
-    }
-    // Each round halves the keys that a lane holds, and doubles the lanes summed.
-    UNROLLED(bit, OWNER_BITS) UNROLLED(i, STEP / 2) if (i < STEP >> bit + 1) {
-        bool odd = (teamLane() >> bit & 1) != 0;
-        Column given, taken;
-        UNROLLED(r, ROWS) given.row[r] = odd ? scores[2 * i].row[r] : scores[2 * i + 1].row[r];
-        readLaneXor(given, 1u << bit, taken);
-        UNROLLED(r, ROWS) scores[i].row[r] = (odd ? scores[2 * i + 1].row[r] : scores[2 * i].row[r]) + taken.row[r];
-    }
-    UNROLLED(bit, TEAM_BITS - OWNER_BITS) addLaneXor(scores[0], OWNERS << bit);
-}
+// ownKey returns which of the step's keys is this lane's i-th.
+#ifdef OWN_PRODUCTS
+uint ownKey(uint i) { return teamLane() * OWNED + i; }
+#else
+uint ownKey(uint i) { return i * OWNERS + teamLane() % OWNERS; }
+#endif
 
 // weighKeys turns scores into weights, and returns by how much the new peak
 // shrinks the earlier ones.
@@ -132,7 +116,7 @@ void weighKeys(out Column shrink) {
     float valueScales[OWNED];
     UNROLLED(r, ROWS) next.row[r] = peak.row[r];
     UNROLLED(i, OWNED) {
-        int key = stepFirst + int(i * OWNERS + teamLane() % OWNERS);
+        int key = stepFirst + int(ownKey(i));
         vec2 scales = stepScales(key);
         bool here = !PIECEWISE || blockInStep(key).here;
         valueScales[i] = scales.y;
@@ -154,6 +138,33 @@ void weighKeys(out Column shrink) {
         }
         total.row[r] = fma(total.row[r], shrink.row[r], sum);
     }
+}
+
+#ifndef OWN_PRODUCTS
+
+// This lane's octet o of the key, or of the value, at stepFirst + s. For each
+// s, they are asked for in the order of o.
+Octet stepKey(uint s, uint o);
+Octet stepValue(uint s, uint o);
+
+// multiplyKeys leaves in scores[i] the dot products for the lane's i-th own key.
+void multiplyKeys() {
+    UNROLLED(s, STEP) UNROLLED(o, LANE_KEYS) {
+        Octet k = stepKey(s, o);
+        UNROLLED(r, ROWS) UNROLLED(i, 8) {
+            float a = queries[r][o][i / 4][i % 4], b = k[i / 4][i % 4];
+            scores[s].row[r] = o + i == 0 ? a * b : fma(a, b, scores[s].row[r]);
+        }
+    }
+    // Each round halves the keys that a lane holds, and doubles the lanes summed.
+    UNROLLED(bit, OWNER_BITS) UNROLLED(i, STEP / 2) if (i < STEP >> bit + 1) {
+        bool odd = (teamLane() >> bit & 1) != 0;
+        Column given, taken;
+        UNROLLED(r, ROWS) given.row[r] = odd ? scores[2 * i].row[r] : scores[2 * i + 1].row[r];
+        readLaneXor(given, 1u << bit, taken);
+        UNROLLED(r, ROWS) scores[i].row[r] = (odd ? scores[2 * i + 1].row[r] : scores[2 * i].row[r]) + taken.row[r];
+    }
+    UNROLLED(bit, TEAM_BITS - OWNER_BITS) addLaneXor(scores[0], OWNERS << bit);
 }
 
 // addValues sums a step apart from the running sum, which costs nothing and
@@ -183,6 +194,8 @@ void attendStep(int first) {
     addValues(shrink);
 }
 
+#endif
+
 // endSteps gives every lane the team's total; until then it has its own keys'.
 void endSteps() { UNROLLED(bit, OWNER_BITS) addLaneXor(total, 1u << bit); }
 
@@ -192,7 +205,7 @@ void storePartial(uint r, Row row, float gain) {
     bool empty = total.row[r] == 0;
     gain = empty ? 0 : gain / total.row[r];
     UNROLLED(o, LANE_VALUES) UNROLLED(i, 2) {
-        uint octet = o * TEAM + teamLane();
+        uint octet = laneOctet(o);
         if (octet < VALUE_OCTETS) partials[(at * VALUE_OCTETS + octet) * 2 + i] = weighted[r][o][i] * gain;
     }
     if (teamLane() == 0) partialLse[at] = empty ? HIDDEN : (peak.row[r] + log2(total.row[r])) * LN2;

@@ -1,6 +1,5 @@
 // state.glsl: attention over part of the keys, for ROWS rows of one team, and
 // how it ends: merged with other teams', then stored. Logits are in log2 units.
-// Lane l of a team holds octets l, l + TEAM, ... of each row.
 // Reference: Attend in internal/reference.
 #ifndef STATE_GLSL
 #define STATE_GLSL
@@ -12,6 +11,7 @@ layout(constant_id = 5) const uint OUTPUT_TYPE = F32;
 layout(constant_id = 6) const bool OUTPUT_ALIGNED = true;
 layout(constant_id = 7) const bool WANT_LSE = false;
 layout(constant_id = 8) const uint SINK_TYPE = 0; // 0 without sinks
+layout(constant_id = 9) const bool PAIRED = false;
 
 const float LOG2E = 1.4426950408889634, LN2 = 0.6931471805599453;
 
@@ -20,6 +20,10 @@ const float LOG2E = 1.4426950408889634, LN2 = 0.6931471805599453;
 const float LOWEST = -1e38, HIDDEN = -2e38;
 
 const uint LANE_VALUES = CEIL_DIV(VALUE_OCTETS, TEAM);
+
+// laneOctet returns which octet of a vector is this lane's o-th. The team's
+// lanes take turns, at one octet each or, if PAIRED, at two.
+uint laneOctet(uint o) { return PAIRED ? (o / 2 * TEAM + teamLane()) * 2 + o % 2 : o * TEAM + teamLane(); }
 
 DEFINE_OUTPUT(1, Output, result, OUTPUT_TYPE, OUTPUT_ALIGNED, 1)
 layout(binding = 2) restrict writeonly buffer Lse { uint lseBits[]; };
@@ -74,7 +78,7 @@ void storeResult(uint r, Row row, float gain) {
 
     uint vector = (item.row - firstRow + row.token) * QUERY_HEADS + row.head;
     UNROLLED(o, LANE_VALUES) {
-        uint first = (o * TEAM + teamLane()) * 8;
+        uint first = laneOctet(o) * 8;
         if (first < VALUE_DIM) resultStore(outputSkip + vector * VALUE_DIM + first, VALUE_DIM - first, weighted[r][o] * gain);
     }
     if (WANT_LSE && teamLane() == 0)

@@ -178,8 +178,7 @@ func rowsOf(t *engine.Tensor, first, count int) engine.Range {
 // floatWork is the work of moving n floats.
 func floatWork(n int) int64 { return int64(n) * 4 * kernel.WorkPerByte }
 
-func (p *pass) linearPipeline(l *linear, t tile) *engine.Pipeline {
-	fusion := fusionSpec{l.parts[0].Type(), l.gains != nil, l.biases != nil, l.activation, l.gated, l.residual}
+func (p *pass) linearPipeline(fusion fusionSpec, t tile) *engine.Pipeline {
 	if t.matrix.M > 0 {
 		return pipeline(p, matrixSpec{lanesSpec{"matmul_matrix", p.tiling.subgroup(), t.width, t.team, 1}, fusion, t.matrix, t.span, t.depth})
 	}
@@ -196,7 +195,8 @@ func (p *pass) apply(l *linear, in, out *engine.Tensor) {
 	}
 	dev := p.rec.Device()
 	t := p.tiling.tile(p.tiling.lanes, in.Dim(0), l.columns)
-	pipeline, mostRows := p.linearPipeline(l, t), int64(dev.Info().Limits.Groups[1])*int64(t.rows())
+	fusion := fusionSpec{l.parts[0].Type(), l.gains != nil, l.biases != nil, l.activation, l.gated, l.residual}
+	pipeline, mostRows := p.linearPipeline(fusion, t), int64(dev.Info().Limits.Groups[1])*int64(t.rows())
 	for firstToken, tokens := range p.tokenRuns(in.Dim(0), max(l.columns, l.outputs()), 2*rowGrain*int64(l.columns)) {
 		rowWork := int64(l.columns) * int64(tokens+l.parts[0].Type().Size()*kernel.WorkPerByte)
 		partStart := 0

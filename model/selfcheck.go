@@ -8,6 +8,7 @@ import (
 
 	"github.com/vkattn/vkattn/attention"
 	"github.com/vkattn/vkattn/engine"
+	"github.com/vkattn/vkattn/internal/kernel"
 )
 
 // chooseTiling returns the fastest tiling that the precision allows. On a GPU,
@@ -21,7 +22,7 @@ func chooseTiling(ctx context.Context, dev *engine.Device, precision attention.P
 	if agrees, err := own.agrees(ctx, dev, 1e-5); !agrees {
 		return portableTiling(), err
 	}
-	if matrices, ok := own.withMatrices(info); ok && precision == attention.Half {
+	if matrices, ok := own.withMatrices(info); ok && precision == attention.Half && kernel.PrefersMatrices(info) {
 		if agrees, err := matrices.agrees(ctx, dev, 4e-3); agrees || err != nil {
 			return matrices, err
 		}

@@ -41,7 +41,7 @@ type tiling struct {
 func portableTiling() tiling { return tiling{lanes: 32, tile: gpuTile} }
 
 func tilingFor(info engine.Info) tiling {
-	lanes := kernel.SubgroupSize(info.Features, 0)
+	lanes := kernel.SubgroupSize(info, 0)
 	if info.Kind == engine.CPU {
 		return tiling{lanes: cmp.Or(lanes, 8), shuffle: lanes > 0, tile: cpuTile}
 	}

@@ -60,13 +60,14 @@ func Run(ctx context.Context, dev *engine.Device, config attention.Config, o Opt
 	if o.Keys == 0 {
 		o.Keys = 4096
 	}
-	config = attention.Config{QHeads: config.QHeads, KVHeads: config.KVHeads, HeadDim: config.HeadDim, ValueDim: config.ValueDim}
-	// Any option at all leaves earlier tuning out.
-	untuned, err := attention.Instantiate(dev, attention.Tuned, config, attention.Options{"lanes": 0})
+	// Deterministic mode leaves out earlier tuning, and the paths that fail their self-check.
+	config = attention.Config{QHeads: config.QHeads, KVHeads: config.KVHeads, HeadDim: config.HeadDim, ValueDim: config.ValueDim, Deterministic: true}
+	untuned, err := attention.New(dev, config)
 	if err != nil {
 		return Result{}, err
 	}
 	s := &search{dev: dev, config: untuned.Config(), options: o, best: untuned.Path().Options}
+	s.config.Deterministic = false
 
 	var result Result
 	if result.Decode, err = s.tune(ctx, decodePhase(o.Keys)); err != nil {
@@ -75,10 +76,11 @@ func Run(ctx context.Context, dev *engine.Device, config attention.Config, o Opt
 	if result.Prefill, err = s.tune(ctx, prefillPhase(o.Keys)); err != nil {
 		return Result{}, err
 	}
-	// Where f16 operands would go to cooperative matrices, those must earn their place.
-	if untuned.Tolerance(engine.F16, engine.F16) > untuned.Tolerance(engine.F32, engine.F32) {
+	// A CPU driver emulates its matrices, and they never win there.
+	if info := dev.Info(); len(info.Features.Matrices) > 0 && info.Kind != engine.CPU && s.best["matrices"] == nil {
+		inUse := untuned.Tolerance(engine.F16, engine.F16) > untuned.Tolerance(engine.F32, engine.F32)
 		s.options.CacheType = engine.F16
-		if _, err = s.tune(ctx, matrixPhase(o.Keys)); err != nil {
+		if _, err = s.tune(ctx, matrixPhase(o.Keys, inUse)); err != nil {
 			return Result{}, err
 		}
 	}
@@ -93,8 +95,8 @@ type phase struct {
 	name     string
 	steps    [][]paged.Entry
 	input    engine.DType
-	numbers  []string // options to halve and to double
-	switches []string // options to turn on
+	numbers  []string        // options to halve and to double
+	switches map[string]bool // options to try at these values
 }
 
 func decodePhase(keys int) phase {
@@ -105,20 +107,19 @@ func decodePhase(keys int) phase {
 	return phase{
 		name: "decode", steps: [][]paged.Entry{{{Seen: keys, Queries: 1}}, batch},
 		numbers:  []string{"lanes", "decode_rows", "decode_team", "decode_step", "decode_groups"},
-		switches: []string{"exact_unpack"},
+		switches: map[string]bool{"fast_unpack": false},
 	}
 }
 
 func prefillPhase(keys int) phase {
 	return phase{
 		name: "prefill", steps: [][]paged.Entry{{{Seen: keys/4 + 1, Queries: keys/16 + 1}}},
-		numbers:  []string{"prefill_rows", "prefill_team", "prefill_step", "prefill_groups"},
-		switches: []string{"no_relay"},
+		numbers: []string{"prefill_rows", "prefill_team", "prefill_step", "prefill_groups"},
 	}
 }
 
-func matrixPhase(keys int) phase {
-	return phase{name: "f16 prefill", steps: prefillPhase(keys).steps, input: engine.F16, switches: []string{"no_matrices"}}
+func matrixPhase(keys int, inUse bool) phase {
+	return phase{name: "f16 prefill", steps: prefillPhase(keys).steps, input: engine.F16, switches: map[string]bool{"matrices": !inUse}}
 }
 
 // A search improves one option at a time.
@@ -157,8 +158,8 @@ func (s *search) tune(ctx context.Context, p phase) (gain Gain, err error) {
 			return gain, err
 		}
 	}
-	for _, name := range p.switches {
-		if _, err := s.try(ctx, name, true); err != nil {
+	for name, on := range p.switches {
+		if _, err := s.try(ctx, name, on); err != nil {
 			return gain, err
 		}
 	}

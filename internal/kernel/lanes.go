@@ -6,13 +6,30 @@ import (
 	"github.com/vkattn/vkattn/engine"
 )
 
-// SubgroupSize returns the size to run at that is nearest to wanted, or to 32 if
-// that is zero. It returns 0 if the device's shuffles cannot be trusted.
-func SubgroupSize(f engine.Features, wanted int) int {
+// PCI vendor ids.
+const (
+	AMD   = 0x1002
+	Intel = 0x8086
+)
+
+// SubgroupSize returns the size to run at that is nearest to wanted, or to the
+// best if that is zero. It returns 0 if the device's shuffles cannot be trusted.
+func SubgroupSize(info engine.Info, wanted int) int {
+	f, best := info.Features, 32
 	if !f.Shuffle {
 		return 0
 	}
-	return min(max(cmp.Or(wanted, 32), f.MinSubgroupSize), f.MaxSubgroupSize)
+	if info.VendorID == Intel { // its lanes share a fixed set of registers, and kernels spill at 32
+		best = f.MinSubgroupSize
+	}
+	return min(max(cmp.Or(wanted, best), f.MinSubgroupSize), f.MaxSubgroupSize)
+}
+
+// PrefersMatrices reports whether an untuned device should use the cooperative
+// matrices that it lists. CPU drivers emulate them, as do most Intel chips, and
+// on the others the kernels spill.
+func PrefersMatrices(info engine.Info) bool {
+	return info.Kind != engine.CPU && info.VendorID != Intel
 }
 
 // MatrixSpan is a multiple of N and K in every MatrixTile.

@@ -14,7 +14,7 @@ import (
 func TestFilesGoByDeviceAndDriver(t *testing.T) {
 	t.Setenv(Variable, t.TempDir()+"/made/on/demand")
 	info := engine.Info{Name: "card", DriverVersion: 1}
-	winner := map[string]any{"decode_rows": 2, "no_relay": true}
+	winner := map[string]any{"decode_rows": 2, "matrices": false}
 	require.NoError(t, Update(info, func(f *File) { f.Winners[Shape(4, 64, 64)] = winner }))
 	require.NoError(t, Update(info, func(f *File) { f.Passed["fast"] = true }))
 	file, err := Load(info)

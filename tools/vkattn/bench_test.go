@@ -13,7 +13,7 @@ import (
 )
 
 func TestBenchOneShape(t *testing.T) {
-	r := callJSON[map[string]any](t, strings.Fields("bench --batch 2 --q-heads 2 --head-dim 8 --kv-len 70 --shared-prefix 64 --time 0 --option exact_unpack=true")...)
+	r := callJSON[map[string]any](t, strings.Fields("bench --batch 2 --q-heads 2 --head-dim 8 --kv-len 70 --shared-prefix 64 --time 0 --option fast_unpack=false")...)
 	for _, name := range []string{"median_ms", "min_ms", "first_ms", "floor_ms", "arithmetic_ms", "max_error", "gb_per_s", "gflop_per_s"} {
 		require.Greater(t, r[name], 0.0, name)
 	}

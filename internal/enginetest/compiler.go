@@ -1,0 +1,61 @@
+package enginetest
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/vkattn/vkattn/engine"
+	"github.com/vkattn/vkattn/internal/kernel"
+)
+
+// The statistics of Mesa's compilers, by vendor: those that must be zero, and
+// those to report.
+var (
+	waste = map[uint32][]string{
+		kernel.AMD:   {"Spilled SGPRs", "Spilled VGPRs", "Scratch size"},
+		kernel.Intel: {"Spill Count", "Fill Count", "Scratch Memory Size"},
+	}
+	figures = map[uint32][]string{
+		kernel.AMD:   {"VGPRs", "Subgroups per SIMD", "Instructions"},
+		kernel.Intel: {"Max live registers", "Instruction Count"},
+	}
+)
+
+// Compiler opens a Mesa driver for an AMD or Intel chip, which need not be there:
+// see tools/setup/with-driver.
+func Compiler(t testing.TB) *engine.Device {
+	t.Helper()
+	dev, err := engine.Open(engine.Options{CacheDir: engine.NoCache})
+	require.NoError(t, err)
+	t.Cleanup(func() { assert.NoError(t, dev.Close()) })
+	require.Contains(t, waste, dev.Info().VendorID, "%s is not an AMD or Intel chip", dev.Info().Name)
+	return dev
+}
+
+// FitsRegisters compiles a kernel, and fails the test if it spills or needs
+// scratch memory. It logs the main statistics, and returns all.
+func FitsRegisters[S kernel.Spec](t testing.TB, dev *engine.Device, spec S) map[string]int64 {
+	t.Helper()
+	pipeline, err := kernel.Pipeline(dev, spec)
+	require.NoError(t, err)
+	return PipelineFits(t, dev, spec.Module().Name, pipeline)
+}
+
+// PipelineFits is FitsRegisters for a kernel that is already compiled.
+func PipelineFits(t testing.TB, dev *engine.Device, name string, pipeline *engine.Pipeline) map[string]int64 {
+	t.Helper()
+	statistics, err := pipeline.Statistics()
+	require.NoError(t, err)
+	for _, key := range waste[dev.Info().VendorID] {
+		require.Contains(t, statistics, key)
+		assert.Zero(t, statistics[key], "%s: %s", name, key)
+	}
+	main := map[string]int64{}
+	for _, key := range figures[dev.Info().VendorID] {
+		main[key] = statistics[key]
+	}
+	t.Log(name, main)
+	return statistics
+}
