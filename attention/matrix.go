@@ -11,7 +11,8 @@ func (g *geometry) chooseMatrices(info engine.Info, c *Config, s settings) error
 	if c.Precision == Full && (s.matrices == yes || s.halfPrecision == yes) {
 		return invalid(`options "matrices" and "half_precision" multiply in f16, which Precision Full forbids`)
 	}
-	if s.matrices.or(kernel.PrefersMatrices(info) && c.Precision != Full) {
+	spills := info.VendorID == kernel.AMD && max(c.HeadDim, c.ValueDim) > 128
+	if s.matrices.or(kernel.PrefersMatrices(info) && !spills && c.Precision != Full) {
 		g.addMatrices(info, c)
 	}
 	if s.matrices == yes && !g.hasMatrices() {
@@ -32,10 +33,12 @@ func (g *geometry) addMatrices(info engine.Info, c *Config) {
 	if info.Kind == engine.CPU { // it emulates each multiplication, which takes long to compile
 		step = max(step/2, tile.N, tile.K, 8*g.lanes/tile.M)
 	}
-	keyLine, valueLine := kernel.RoundUp(c.HeadDim, tile.K)+8, kernel.RoundUp(c.ValueDim, tile.N)+8
+	// These are in bytes, as glsl/prefill_matrix.comp lays them out.
+	keyLine, rowLine := 2*kernel.RoundUp(c.HeadDim, tile.K)+16, max(4*step, 4*tile.N+2*step)+16
+	keysAndValues := step*keyLine + kernel.RoundUp(c.ValueDim, tile.N)*(2*step+16)
 	for subgroups := 4; subgroups > 0; subgroups /= 2 {
 		rows := subgroups * tile.M
-		shared := 2*max(step*(keyLine+valueLine), rows*keyLine) + rows*(2*(step+8)+4*(step+4))
+		shared := max(keysAndValues, rows*keyLine) + rows*rowLine
 		if width := subgroups * g.lanes; shared <= info.Limits.SharedBytes && width <= min(info.Limits.WorkgroupSize, widest) {
 			g.matrixTile, g.matrix = tile, tiling{Width: width, Team: g.lanes / tile.M, Rows: 1, Step: step, rows: rows}
 			return

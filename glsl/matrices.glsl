@@ -22,10 +22,13 @@ layout(constant_id = 62) const uint K = 16;
 #define ROW_MAJOR gl_CooperativeMatrixLayoutRowMajor
 #define COLUMN_MAJOR gl_CooperativeMatrixLayoutColumnMajor
 
+// Where packHalf2x16 truncates, a conversion still rounds to nearest.
+uint packHalves(vec2 x) { return packFloat2x16(f16vec2(x)); }
+
 // halvesOf returns an octet as saturated f16.
 uvec4 halvesOf(Octet x) {
     UNROLLED(i, 2) x[i] = mix(x[i], sign(x[i]) * 65504, greaterThan(abs(x[i]), vec4(65504)));
-    return uvec4(packHalf2x16(x[0].xy), packHalf2x16(x[0].zw), packHalf2x16(x[1].xy), packHalf2x16(x[1].zw));
+    return uvec4(packHalves(x[0].xy), packHalves(x[0].zw), packHalves(x[1].xy), packHalves(x[1].zw));
 }
 
 // shareInSubgroup lets a subgroup's lanes see each other's use of shared memory.
