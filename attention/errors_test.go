@@ -65,7 +65,7 @@ func TestBadOptions(t *testing.T) {
 
 func TestOptionsThatTheDeviceLacks(t *testing.T) {
 	dev := enginetest.Open(t, engine.Options{Baseline: true})
-	for _, name := range []string{"shuffles", "matrices", "addresses"} {
+	for _, name := range []string{"shuffles", "matrices", "addresses", "texels"} {
 		_, err := attention.Instantiate(dev, attention.Tuned, small, attention.Options{name: true})
 		require.ErrorIs(t, err, engine.ErrUnsupported)
 		assert.ErrorContains(t, err, name)

@@ -41,6 +41,7 @@ func (r reduction) atOnce() int { return r.Width / r.Team * r.Step }
 
 // A geometry is the shape of the kernels for one config on one device.
 type geometry struct {
+	onCPU           bool
 	width           int // of a subgroup, or of what stands in for one
 	lanes           int // width, or 0 to exchange through shared memory
 	decode, prefill tiling
@@ -73,11 +74,13 @@ func newGeometry(info engine.Info, c *Config, s settings) (geometry, error) {
 	if s.shuffles == yes && g.lanes == 0 {
 		return g, fmt.Errorf("%w: the device has no shuffles over %d lanes", engine.ErrUnsupported, g.width)
 	}
-	octets, onCPU := kernel.CeilDiv(max(c.HeadDim, c.ValueDim), kvstore.Octet), info.Kind == engine.CPU && g.width <= widestCPU
-	if onCPU {
-		g.forCPU(octets, c.group())
+	octets := kernel.CeilDiv(max(c.HeadDim, c.ValueDim), kvstore.Octet)
+	g.onCPU = info.Kind == engine.CPU && g.width <= widestCPU
+	fit := g.registers(info)
+	if g.onCPU {
+		g.forCPU(octets, c.group(), fit)
 	} else {
-		g.forGPU(octets, c.group(), registersOf(info, g.width))
+		g.forGPU(octets, c.group(), fit)
 	}
 	g.decode.override(s.decode)
 	g.prefill.override(s.prefill)
@@ -85,15 +88,16 @@ func newGeometry(info engine.Info, c *Config, s settings) (geometry, error) {
 		return g, err
 	}
 
-	if !onCPU {
+	if !g.onCPU {
 		g.widenDecode(c.group())
 	}
 	g.rowTeams = min(kernel.CeilPow2(kernel.CeilDiv(c.group(), g.decode.Rows)), g.decode.Width/g.decode.Team)
 	g.decode.rows, g.prefill.rows = g.rowTeams*g.decode.Rows, g.prefill.Width/g.prefill.Team*g.prefill.Rows
-	if onCPU {
+	g.pairedTeam = g.teamForPairs(c, fit)
+	if g.onCPU {
 		g.handover.Relay = g.lanes > 0
 	} else {
-		g.handover.TileKeys, g.pairedTeam = g.tileKeys(info.Limits.SharedBytes, c), g.teamForPairs(c, registersOf(info, g.width))
+		g.handover.TileKeys = g.tileKeys(info.Limits.SharedBytes, c)
 	}
 	g.fill(info)
 	g.decodeGroups, g.prefillGroups = cmp.Or(s.decodeGroups, g.decodeGroups), cmp.Or(s.prefillGroups, g.prefillGroups)
@@ -119,9 +123,11 @@ func (g *geometry) sizeAtoms(group int) {
 // registers say what fits a lane, in octets of all its rows together.
 type registers struct{ decodeOctets, prefillOctets, prefillStep int }
 
-func registersOf(info engine.Info, lanes int) registers {
+func (g *geometry) registers(info engine.Info) registers {
 	switch {
-	case lanes == 64: // AMD's GCN keeps four subgroups in flight only up to 64 registers, and two up to 128
+	case g.onCPU: // all is spilled anyway, but the time to compile grows with the octets
+		return registers{16, 32, 4}
+	case g.width == 64: // AMD's GCN keeps four subgroups in flight only up to 64 registers, and two up to 128
 		return registers{1, 4, 2}
 	case info.VendorID == kernel.AMD, info.VendorID == kernel.Intel: // 128 on Intel, and on RDNA 3 with Mesa 22.3
 		return registers{2, 4, 2}
@@ -172,14 +178,13 @@ func (g *geometry) teamForPairs(c *Config, fit registers) int {
 	}
 }
 
-// forCPU makes a workgroup one SIMD vector. Registers matter little here, but
-// loads are dear, and so is compiling: its time grows with rows times octets.
-func (g *geometry) forCPU(octets, group int) {
-	const decodeOctets, prefillOctets, tileRows = 16, 32, 16
+// forCPU makes a workgroup one SIMD vector, and gives it many rows, since loads are dear.
+func (g *geometry) forCPU(octets, group int, fit registers) {
+	const tileRows = 16
 	lanes := g.width
 	team := min(kernel.CeilPow2(octets), lanes)
 	laneOctets := kernel.CeilDiv(octets, team)
-	g.decode = tiling{Width: lanes, Team: team, Rows: evenShare(group, min(max(decodeOctets/laneOctets, 1), 8)), Step: 4}
+	g.decode = tiling{Width: lanes, Team: team, Rows: evenShare(group, min(max(fit.decodeOctets/laneOctets, 1), 8)), Step: 4}
 	g.reduce = reduction{lanes, team, 1}
 	if team >= 8 && g.decode.Rows*laneOctets <= 4 {
 		g.decode.Step = 8 // every lane then has a key of its own to weigh
@@ -187,8 +192,8 @@ func (g *geometry) forCPU(octets, group int) {
 
 	team = min(kernel.CeilPow2(max(kernel.CeilDiv(octets, 8), min(kernel.CeilDiv(octets, 4), 2))), lanes)
 	laneOctets = kernel.CeilDiv(octets, team)
-	g.prefill = tiling{Width: lanes, Team: team, Rows: min(max(tileRows*team/lanes, 2), max(prefillOctets/laneOctets, 1)), Step: 4}
-	if g.prefill.Rows*laneOctets > prefillOctets/2 {
+	g.prefill = tiling{Width: lanes, Team: team, Rows: min(max(tileRows*team/lanes, 2), max(fit.prefillOctets/laneOctets, 1)), Step: fit.prefillStep}
+	if g.prefill.Rows*laneOctets > fit.prefillOctets/2 {
 		g.prefill.Step = 2
 	}
 	g.prefillCost = 2

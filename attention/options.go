@@ -31,12 +31,12 @@ func (c choice) or(usual bool) bool { return c == yes || c == unchosen && usual 
 
 // settings are the Options of the tuned implementation. Zero leaves a choice to it.
 type settings struct {
-	lanes                       int
-	decode, prefill             tiling
-	decodeGroups, prefillGroups int
-	shuffles, fastUnpack        choice
-	matrices, halfPrecision     choice
-	addresses, sharedPrefix     choice
+	lanes                           int
+	decode, prefill                 tiling
+	decodeGroups, prefillGroups     int
+	shuffles, fastUnpack            choice
+	matrices, halfPrecision         choice
+	addresses, texels, sharedPrefix choice
 }
 
 func (s *settings) fields() map[string]any {
@@ -46,7 +46,7 @@ func (s *settings) fields() map[string]any {
 		"prefill_team": &s.prefill.Team, "prefill_rows": &s.prefill.Rows, "prefill_step": &s.prefill.Step, "prefill_groups": &s.prefillGroups,
 		"shuffles": &s.shuffles, "fast_unpack": &s.fastUnpack,
 		"matrices": &s.matrices, "half_precision": &s.halfPrecision,
-		"addresses": &s.addresses, "shared_prefix": &s.sharedPrefix,
+		"addresses": &s.addresses, "texels": &s.texels, "shared_prefix": &s.sharedPrefix,
 	}
 }
 
@@ -97,7 +97,7 @@ type Path struct {
 const addressPath = "device addresses"
 
 // portable is the path that needs nothing optional of a device.
-var portable = settings{lanes: 32, shuffles: no, fastUnpack: no}
+var portable = settings{lanes: 32, shuffles: no, fastUnpack: no, texels: no}
 
 // Paths lists the kernel paths that a device can run. The first is what it gets
 // by default, unless that fails its self-check or the device was tuned.
@@ -115,6 +115,9 @@ func Paths(info engine.Info) []Path {
 	}
 	if hasMatrices {
 		paths = append(paths, Path{"cooperative matrices for every type", Options{"matrices": true, "half_precision": true}})
+	}
+	if f.Texels {
+		paths = append(paths, Path{"storage buffers in place of texels", Options{"texels": false}})
 	}
 	if f.Addresses {
 		paths = append(paths, Path{addressPath, Options{"addresses": true}})

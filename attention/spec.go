@@ -27,17 +27,17 @@ type softmaxSpec struct {
 	resultSpec
 	kvstore.Geometry
 	kvstore.Rotary
-	QueryType    engine.DType `glsl:"QUERY_TYPE"`
-	QueryAligned bool         `glsl:"QUERY_ALIGNED"`
-	Piecewise    bool         `glsl:"PIECEWISE"`
-	FastUnpack   bool         `glsl:"FAST_UNPACK"`
-	Softcap      bool         `glsl:"SOFTCAP"`
-	ALiBi        bool         `glsl:"ALIBI"`
-	Mask         bool         `glsl:"MASK"`
-	Tree         bool         `glsl:"TREE"`
-	BiasType     engine.DType `glsl:"BIAS_TYPE"`
-	RelativeType engine.DType `glsl:"RELATIVE_TYPE"`
-	addresses    bool
+	QueryType         engine.DType `glsl:"QUERY_TYPE"`
+	QueryAligned      bool         `glsl:"QUERY_ALIGNED"`
+	Piecewise         bool         `glsl:"PIECEWISE"`
+	FastUnpack        bool         `glsl:"FAST_UNPACK"`
+	Softcap           bool         `glsl:"SOFTCAP"`
+	ALiBi             bool         `glsl:"ALIBI"`
+	Mask              bool         `glsl:"MASK"`
+	Tree              bool         `glsl:"TREE"`
+	BiasType          engine.DType `glsl:"BIAS_TYPE"`
+	RelativeType      engine.DType `glsl:"RELATIVE_TYPE"`
+	addresses, texels bool
 }
 
 type decodeSpec struct {
@@ -66,11 +66,11 @@ func (s matrixSpec) Module() kernel.Module {
 func (s reduceSpec) Module() kernel.Module { return kernel.Module{Name: "reduce", Lanes: s.lanes} }
 
 func (s decodeSpec) Module() kernel.Module {
-	return kernel.Module{Name: "decode", Lanes: s.lanes, Addresses: s.addresses}
+	return kernel.Module{Name: "decode", Lanes: s.lanes, Addresses: s.addresses, Texels: s.texels}
 }
 
 func (s prefillSpec) Module() kernel.Module {
-	return kernel.Module{Name: "prefill", Lanes: s.lanes, Addresses: s.addresses}
+	return kernel.Module{Name: "prefill", Lanes: s.lanes, Addresses: s.addresses, Texels: s.texels}
 }
 
 func (g *geometry) decodeSpec(s *softmaxSpec) decodeSpec {

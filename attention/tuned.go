@@ -55,6 +55,9 @@ func (t *tuned) configure(options Options) error {
 	if s.addresses == yes && !t.info.Features.Addresses {
 		return fmt.Errorf("%w: the device has no buffer addresses", engine.ErrUnsupported)
 	}
+	if s.texels == yes && !t.info.Features.Texels {
+		return fmt.Errorf("%w: the device offers no texels", engine.ErrUnsupported)
+	}
 	g, err := newGeometry(t.info, &t.config, s)
 	if err == nil {
 		t.settings, t.geometry = s, g

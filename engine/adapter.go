@@ -202,6 +202,7 @@ func (a *adapter) info(e Enabled) Info {
 			Addresses:       e.BufferDeviceAddress,
 			Int64:           e.ShaderInt64,
 			Float16:         e.ShaderFloat16 && e.StorageBuffer16BitAccess,
+			Texels:          a.offersTexels(),
 			Statistics:      e.PipelineExecutableInfo,
 		},
 	}

@@ -126,7 +126,7 @@ func newDevice(a *adapter, handle vk.Handle, e Enabled, family int, o Options) (
 		destroyed: make(chan struct{}), shared: map[any]*sharedValue{},
 	}
 	if o.Baseline {
-		d.info.Limits = d.info.Limits.baseline()
+		d.info.Limits, d.info.Features.Texels = d.info.Limits.baseline(), false
 	}
 	budget := cmp.Or(o.WorkBudget, 100*time.Millisecond)
 	d.workLimit = int64(min(max(budget.Seconds()*workRate(d.info.Kind), 1), 1<<60))

@@ -93,7 +93,9 @@ func (r *recorder) dispatch(p *Pipeline, g Grid, args []Arg) error {
 		}
 		c.groups[axis] = uint32(max(n, 1))
 	}
-	given := arguments{descriptors: extend(&r.descriptors, len(p.bindings)), words: extend(&r.pushes, p.layout.pushWords)}
+	given := arguments{
+		descriptors: extend(&r.descriptors, len(p.bindings)), texels: extend(&r.texels, p.layout.texels), words: extend(&r.pushes, p.layout.pushWords),
+	}
 	for i := range args {
 		var err error
 		switch a := &args[i]; {
@@ -140,6 +142,7 @@ func extend[T any](s *[]T, n int) []T {
 // arguments collects those of one dispatch.
 type arguments struct {
 	descriptors   []vk.DescriptorBufferInfo
+	texels        []texelBinding
 	words         []uint32
 	bound, pushed uint64 // by index in the pipeline's lists
 }
@@ -174,10 +177,27 @@ func (r *recorder) bind(p *Pipeline, a *Arg, given *arguments) error {
 	if err == nil {
 		err = r.use(memory, p.bindings[i].Write)
 	}
+	if err == nil && p.bindings[i].Texels {
+		err = given.bindTexels(p, i, memory)
+	}
 	if err != nil {
 		return fmt.Errorf("block %s: %w", a.name, err)
 	}
 	given.descriptors[i] = vk.DescriptorBufferInfo{Buffer: memory.storage.buffer, Offset: uint64(memory.start()), Range: uint64(memory.size)}
+	return nil
+}
+
+func (given *arguments) bindTexels(p *Pipeline, binding int, memory Range) error {
+	if memory.storage.block == nil || memory.storage.pooled {
+		return fmt.Errorf("%w: texels come from a tensor of NewTensor, not from a wrapped buffer, scratch or an input", ErrInvalid)
+	}
+	earlier := 0
+	for _, b := range p.bindings[:binding] {
+		if b.Texels {
+			earlier++
+		}
+	}
+	given.texels[earlier].memory = memory
 	return nil
 }
 

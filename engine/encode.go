@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"slices"
 	"unsafe"
 
 	"github.com/vkattn/vkattn/engine/internal/vk"
@@ -111,7 +112,14 @@ func (r *recorder) makeResources() error {
 	for _, list := range r.sets {
 		list.used = 0
 	}
+	for i := range r.texels {
+		var err error
+		if r.texels[i].view, err = r.device.memory.view(r.texels[i].memory); err != nil {
+			return err
+		}
+	}
 	r.writes = r.writes[:0]
+	texels := r.texels
 	for i := range r.commands {
 		c := &r.commands[i]
 		if c.op != opDispatch || len(c.pipeline.bindings) == 0 {
@@ -122,10 +130,15 @@ func (r *recorder) makeResources() error {
 			return err
 		}
 		for j := range c.pipeline.bindings {
-			r.writes = append(r.writes, vk.WriteDescriptorSet{
-				SType: vk.StructureTypeWriteDescriptorSet, DstSet: c.set, DstBinding: uint32(c.pipeline.bindings[j].Index),
-				DescriptorCount: 1, DescriptorType: vk.DescriptorTypeStorageBuffer, PBufferInfo: &r.descriptors[len(r.writes)],
-			})
+			b := &c.pipeline.bindings[j]
+			write := vk.WriteDescriptorSet{
+				SType: vk.StructureTypeWriteDescriptorSet, DstSet: c.set, DstBinding: uint32(b.Index),
+				DescriptorCount: 1, DescriptorType: descriptorType(b.Texels), PBufferInfo: &r.descriptors[len(r.writes)],
+			}
+			if b.Texels {
+				write.PTexelBufferView, texels = &texels[0].view, texels[1:]
+			}
+			r.writes = append(r.writes, write)
 		}
 	}
 	if len(r.writes) > 0 {
@@ -154,9 +167,12 @@ func (r *recorder) takeSet(l *layout) (vk.Handle, error) {
 // newSets makes a pool that holds exactly count sets, and takes them all.
 func (r *recorder) newSets(l *layout, count int) ([]vk.Handle, error) {
 	d := r.device
+	sizes := slices.DeleteFunc([]vk.DescriptorPoolSize{
+		{Type: vk.DescriptorTypeStorageBuffer, DescriptorCount: uint32(count * (l.bindings - l.texels))},
+		{Type: vk.DescriptorTypeStorageTexelBuffer, DescriptorCount: uint32(count * l.texels)},
+	}, func(size vk.DescriptorPoolSize) bool { return size.DescriptorCount == 0 })
 	pool, err := d.create(vk.CreateDescriptorPool, unsafe.Pointer(&vk.DescriptorPoolCreateInfo{
-		SType: vk.StructureTypeDescriptorPoolCreateInfo, MaxSets: uint32(count), PoolSizeCount: 1,
-		PPoolSizes: &vk.DescriptorPoolSize{Type: vk.DescriptorTypeStorageBuffer, DescriptorCount: uint32(count * l.bindings)},
+		SType: vk.StructureTypeDescriptorPoolCreateInfo, MaxSets: uint32(count), PoolSizeCount: uint32(len(sizes)), PPoolSizes: &sizes[0],
 	}))
 	if err != nil {
 		return nil, err

@@ -63,6 +63,9 @@ type Features struct {
 	Float16 bool
 	// Matrices lists the cooperative matrices of subgroup scope that multiply f16 by f16 and add to f32.
 	Matrices []MatrixShape
+	// Texels means that a shader may declare a binding as a readonly rgba32ui uimageBuffer. It is
+	// offered only where that reads faster than a storage buffer, which is on Lavapipe.
+	Texels bool
 	// Statistics means that [Pipeline.Statistics] works.
 	Statistics bool
 }

@@ -77,11 +77,12 @@ type allocator struct {
 
 	mu          sync.Mutex
 	blocks      [purposes][]*block
+	views       map[*storage]map[extent]vk.Handle
 	placeholder atomic.Pointer[storage]
 }
 
 func (a *allocator) init(d *Device) {
-	a.dev = d
+	a.dev, a.views = d, map[*storage]map[extent]vk.Handle{}
 	a.unified = !d.baseline && (d.info.Kind == Integrated || d.info.Kind == CPU)
 }
 
@@ -199,6 +200,9 @@ func (a *allocator) newBlock(p purpose, size int64) (*block, error) {
 	if p == forShaders {
 		info.Usage |= vk.BufferUsageStorageBufferBit
 	}
+	if p == forShaders && d.info.Features.Texels {
+		info.Usage |= vk.BufferUsageStorageTexelBufferBit
+	}
 	if addressed {
 		info.Usage |= vk.BufferUsageShaderDeviceAddressBit
 	}
@@ -279,6 +283,7 @@ func (a *allocator) collect(s *storage) {
 	if b == nil || s.pins > 0 || !s.closed.Load() {
 		return
 	}
+	a.destroyViews(s)
 	b.free.give(extent{s.offset, s.size})
 	if b.used -= s.size; b.used > 0 {
 		return
@@ -326,6 +331,9 @@ func (a *allocator) unpin(ranges ...Range) {
 }
 
 func (a *allocator) destroy() {
+	for s := range a.views {
+		a.destroyViews(s)
+	}
 	for p, blocks := range a.blocks {
 		for _, b := range blocks {
 			a.destroyBlock(b)

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"math"
+	"math/bits"
 	"slices"
 	"sync"
 	"unsafe"
@@ -51,6 +52,7 @@ type Pipeline struct {
 type layout struct {
 	set, pipeline vk.Handle
 	bindings      int
+	texels        int // of the bindings
 	pushWords     int
 }
 
@@ -61,8 +63,8 @@ type (
 		subgroup  int
 	}
 	layoutKey struct {
-		bindings  uint64
-		pushBytes int
+		bindings, texels uint64
+		pushBytes        int
 	}
 )
 
@@ -142,7 +144,9 @@ func (p *Pipeline) build() (err error) {
 	p.bindingName, p.pushName = map[string]int{}, map[string]int{}
 	key := layoutKey{pushBytes: int(roundUp(int64(p.module.PushSize()), 4))}
 	for i, b := range p.bindings {
-		key.bindings |= 1 << b.Index
+		if key.bindings |= 1 << b.Index; b.Texels {
+			key.texels |= 1 << b.Index
+		}
 		for _, name := range b.Names {
 			p.bindingName[name] = i
 		}
@@ -157,6 +161,13 @@ func (p *Pipeline) build() (err error) {
 	return err
 }
 
+func descriptorType(texels bool) uint32 {
+	if texels {
+		return vk.DescriptorTypeStorageTexelBuffer
+	}
+	return vk.DescriptorTypeStorageBuffer
+}
+
 func (s *pipelineStore) layout(key layoutKey) (*layout, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -167,7 +178,7 @@ func (s *pipelineStore) layout(key layoutKey) (*layout, error) {
 	for i := range uint32(maxBindings) {
 		if key.bindings>>i&1 != 0 {
 			bindings = append(bindings, vk.DescriptorSetLayoutBinding{
-				Binding: i, DescriptorType: vk.DescriptorTypeStorageBuffer, DescriptorCount: 1, StageFlags: vk.ShaderStageComputeBit,
+				Binding: i, DescriptorType: descriptorType(key.texels>>i&1 != 0), DescriptorCount: 1, StageFlags: vk.ShaderStageComputeBit,
 			})
 		}
 	}
@@ -187,7 +198,7 @@ func (s *pipelineStore) layout(key layoutKey) (*layout, error) {
 		s.dev.destroy(vk.DestroyDescriptorSetLayout, set)
 		return nil, err
 	}
-	s.layouts[key] = &layout{set, pipeline, len(bindings), key.pushBytes / 4}
+	s.layouts[key] = &layout{set, pipeline, len(bindings), bits.OnesCount64(key.texels), key.pushBytes / 4}
 	return s.layouts[key], nil
 }
 

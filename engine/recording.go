@@ -26,6 +26,7 @@ type recorder struct {
 
 	commands    []command
 	descriptors []vk.DescriptorBufferInfo // of all dispatches, in order
+	texels      []texelBinding            // likewise
 	pushes      []uint32                  // likewise
 	pieces      []piece
 	marks       []string
@@ -242,6 +243,7 @@ func (r *recorder) reset() {
 	r.commands, r.pieces, r.marks = emptied(r.commands), emptied(r.pieces), emptied(r.marks)
 	r.named, r.feeds, r.downloads = emptied(r.named), emptied(r.feeds), emptied(r.downloads)
 	r.descriptors, r.pushes, r.accesses = r.descriptors[:0], r.pushes[:0], r.accesses[:0]
+	r.texels = emptied(r.texels)
 	clear(r.names)
 	clear(r.inputs)
 	r.hazards.clear()

@@ -86,7 +86,9 @@ func (p *Pipeline) checkSupport() error {
 	}
 	highest := 0
 	for _, b := range p.bindings {
-		highest = max(highest, b.Index)
+		if highest = max(highest, b.Index); b.Texels && !d.info.Features.Texels {
+			return fmt.Errorf("%w: it reads %s as texels, and %s has no Features.Texels", ErrUnsupported, b.Names[0], d.info.Name)
+		}
 	}
 	for _, c := range []struct {
 		what       string
@@ -164,6 +166,8 @@ func (d *Device) capability(c uint32) (name string, enabled bool) {
 		return "Int16", e.ShaderInt16
 	case 39:
 		return "Int8", false
+	case 47:
+		return "ImageBuffer", d.info.Features.Texels
 	case 4433:
 		return "StorageBuffer16BitAccess", e.StorageBuffer16BitAccess
 	case 4448:

@@ -42,16 +42,16 @@ struct Block {
 
 Block findBlock(uint number) { return Block(number % pieceBlocks, true, pieces[number / pieceBlocks]); }
 
-#define KEYS(VIEW) VIEW(block.piece.keys).at
-#define VALUES(VIEW) VIEW(block.piece.values).at
-#define SCALE_PAIRS Pairs(block.piece.scales).at
+#define KEYS(VIEW, AT) VIEW(block.piece.keys).at[AT]
+#define VALUES(VIEW, AT) VIEW(block.piece.values).at[AT]
+#define SCALE_PAIR(AT) Pairs(block.piece.scales).at[AT]
 #define SKIP(NAME) block.piece.NAME
 
 #else
 
-DEFINE_VIEWS(6, restrict readonly, Keys, key)
-DEFINE_VIEWS(7, restrict readonly, Values, value)
-layout(binding = 8) restrict readonly buffer Scales { uvec2 scalePairs[]; };
+DEFINE_READABLE(6, Keys, key)
+DEFINE_READABLE(7, Values, value)
+DEFINE_READABLE(8, Scales, scale)
 
 // A Block that is not here, in the bound piece, stands at index 0.
 struct Block {
@@ -65,9 +65,9 @@ Block findBlock(uint number) {
     return Block(here ? number - firstBlock : 0, here);
 }
 
-#define KEYS(VIEW) key##VIEW
-#define VALUES(VIEW) value##VIEW
-#define SCALE_PAIRS scalePairs
+#define KEYS(VIEW, AT) READ(key##VIEW, AT)
+#define VALUES(VIEW, AT) READ(value##VIEW, AT)
+#define SCALE_PAIR(AT) READ(scalePairs, AT)
 #define SKIP(NAME) NAME
 
 #endif
@@ -111,16 +111,16 @@ vec4 widenBytes(uint word) {
             uvec4 code[2];                                                        \
             UNROLLED(i, 8) {                                                      \
                 uint element = at + min(i, DIM - 1 - octet * 8) * DIM_STRIDE;     \
-                code[i / 4][i % 4] = elementCode(STORE_TYPE, BUFFER(Words)[wordOf(STORE_TYPE, element)], element); \
+                code[i / 4][i % 4] = elementCode(STORE_TYPE, BUFFER(Words, wordOf(STORE_TYPE, element)), element); \
             }                                                                     \
             x = Octet(decode(STORE_TYPE, code[0]), decode(STORE_TYPE, code[1]));  \
         } else if (STORE_TYPE == F32) {                                           \
-            x = Octet(uintBitsToFloat(BUFFER(Quads)[at / 4]), uintBitsToFloat(BUFFER(Quads)[at / 4 + 1])); \
+            x = Octet(uintBitsToFloat(BUFFER(Quads, at / 4)), uintBitsToFloat(BUFFER(Quads, at / 4 + 1))); \
         } else if (STORE_TYPE <= BF16) {                                          \
-            uvec4 words = BUFFER(Quads)[at / 8];                                  \
+            uvec4 words = BUFFER(Quads, at / 8);                                  \
             x = Octet(widenHalves(words.xy), widenHalves(words.zw));              \
         } else {                                                                  \
-            uvec2 words = BUFFER(Pairs)[at / 8];                                  \
+            uvec2 words = BUFFER(Pairs, at / 8);                                  \
             x = Octet(widenBytes(words.x), widenBytes(words.y));                  \
         }                                                                         \
         return Octet(mix(vec4(0), x[0], bvec4(block.here)), mix(vec4(0), x[1], bvec4(block.here))); \
@@ -134,7 +134,7 @@ DEFINE_LOAD(loadValue, VALUES, valueSkip, valueOffset, VALUE_DIM)
     uvec4 NAME(Block block, int key, uint quad) {                                 \
         uint elements = 16 / typeBytes(STORE_TYPE);                               \
         uint at = (SKIP(SKIP_NAME) + OFFSET(placeOf(block, key), 0)) / elements;  \
-        return mix(uvec4(0), BUFFER(Quads)[at + min(quad, (DIM - 1) / elements)], bvec4(block.here)); \
+        return mix(uvec4(0), BUFFER(Quads, at + min(quad, (DIM - 1) / elements)), bvec4(block.here)); \
     }
 DEFINE_QUAD(keyQuad, KEYS, keySkip, keyOffset, KEY_DIM)
 DEFINE_QUAD(valueQuad, VALUES, valueSkip, valueOffset, VALUE_DIM)
@@ -142,14 +142,14 @@ DEFINE_QUAD(valueQuad, VALUES, valueSkip, valueOffset, VALUE_DIM)
 // tokenScales returns the dynamic scales of a token's key and value.
 vec2 tokenScales(Block block, int key) {
     if (SCALES != DYNAMIC_SCALES) return vec2(1);
-    return mix(vec2(0), uintBitsToFloat(SCALE_PAIRS[scaleIndex(placeOf(block, key))]), bvec2(block.here));
+    return mix(vec2(0), uintBitsToFloat(SCALE_PAIR(scaleIndex(placeOf(block, key)))), bvec2(block.here));
 }
 
 // headScales returns the factors that all of the head's keys and values share.
 vec2 headScales() {
     if (SCALES != STATIC_SCALES) return vec2(storeGain());
     Block block = findBlock(0);
-    return uintBitsToFloat(SCALE_PAIRS[kvHead]) * storeGain();
+    return uintBitsToFloat(SCALE_PAIR(kvHead)) * storeGain();
 }
 
 #endif

@@ -3,7 +3,7 @@
 // once, in 128-bit loads that a team makes side by side. Its teams take
 // different keys, and merge at the end.
 // Reference: Attend in internal/reference.
-// Variants: SUBGROUP ADDRESS
+// Variants: SUBGROUP ADDRESS|TEXEL
 #version 450
 
 #include "lanes.glsl"
@@ -14,18 +14,25 @@
 // wider than a subgroup has no other teams, and so nothing to merge.
 layout(constant_id = 44) const uint ROW_TEAMS = 1;
 
-// An octet of FP8 is only 64 bits, so a lane loads two at once if PAIRED.
-uvec4 pairs[STEP];
+// Where quads can be loaded as they are stored, all of a step's keys, and later
+// its values, are fetched before any is widened. A quad is an octet of 16-bit
+// elements, or if PAIRED two of FP8.
+bool byQuads() { return PAIRED || STORE_ALIGNED && typeBytes(STORE_TYPE) == 2; }
+const uint QUAD_OCTETS = PAIRED ? 2 : 1;
+uvec4 fetched[STEP][LANE_KEYS > LANE_VALUES ? LANE_KEYS : LANE_VALUES];
 
-#define DEFINE_STEP_READER(NAME, LOAD, QUAD)                                      \
+#define DEFINE_STEP_READER(NAME, LOAD, QUAD, LANE_OCTETS)                         \
     Octet NAME(uint s, uint o) {                                                  \
         int key = stepFirst + int(s);                                             \
-        if (!PAIRED) return LOAD(blockInStep(key), key, laneOctet(o));            \
-        if (o % 2 == 0) pairs[s] = QUAD(blockInStep(key), key, o / 2 * TEAM + teamLane()); \
-        return Octet(widenBytes(pairs[s][o % 2 * 2]), widenBytes(pairs[s][o % 2 * 2 + 1])); \
+        if (!byQuads()) return LOAD(blockInStep(key), key, laneOctet(o));         \
+        if (s + o == 0) UNROLLED(i, STEP) UNROLLED(q, LANE_OCTETS / QUAD_OCTETS)  \
+            fetched[i][q] = QUAD(blockInStep(key + int(i)), key + int(i), q * TEAM + teamLane()); \
+        uvec4 words = fetched[s][o / QUAD_OCTETS];                                \
+        if (PAIRED) return Octet(widenBytes(words[o % 2 * 2]), widenBytes(words[o % 2 * 2 + 1])); \
+        return Octet(widenHalves(words.xy), widenHalves(words.zw));               \
     }
-DEFINE_STEP_READER(stepKey, loadKey, keyQuad)
-DEFINE_STEP_READER(stepValue, loadValue, valueQuad)
+DEFINE_STEP_READER(stepKey, loadKey, keyQuad, LANE_KEYS)
+DEFINE_STEP_READER(stepValue, loadValue, valueQuad, LANE_VALUES)
 
 vec2 stepScales(int key) { return tokenScales(blockInStep(key), key); }
 

@@ -1,5 +1,6 @@
 // floor_read.comp: the floor for decode. It reads the keys and values of a list
 // of blocks, and does nothing else. The grid is part of a block by block.
+// Variants: TEXEL
 #version 450
 
 #include "octet.glsl"
@@ -9,17 +10,24 @@ layout(constant_id = 0) const uint WIDTH = 64;
 layout(constant_id = 1) const uint LOADS = 4; // of each kind, in a pass
 layout(constant_id = 2) const uint PASSES = 1;
 
-layout(push_constant) uniform Parameters { uint keyQuads, valueQuads; }; // in a block
+layout(push_constant) uniform Parameters { uint keyBlock, valueBlock; }; // in quads
 layout(binding = 0) restrict readonly buffer Blocks { uint blocks[]; };
+#ifdef TEXEL
+DEFINE_TEXELS(1, Keys, key)
+DEFINE_TEXELS(2, Values, value)
+#else
 layout(binding = 1) restrict readonly buffer Keys { uvec4 keys[]; };
 layout(binding = 2) restrict readonly buffer Values { uvec4 values[]; };
+uvec4 keyQuads(uint at) { return keys[at]; }
+uvec4 valueQuads(uint at) { return values[at]; }
+#endif
 layout(binding = 3) restrict writeonly buffer Result { uint result; };
 
 void main() {
     uint block = blocks[gl_WorkGroupID.y], at = gl_WorkGroupID.x * PASSES * LOADS * WIDTH + gl_LocalInvocationID.x;
     uvec4 sum = uvec4(0);
     [[dont_unroll]] for (uint pass = 0; pass < PASSES; pass++) UNROLLED(i, LOADS) {
-        sum ^= keys[block * keyQuads + min(at, keyQuads - 1)] ^ values[block * valueQuads + min(at, valueQuads - 1)];
+        sum ^= keyQuads(block * keyBlock + min(at, keyBlock - 1)) ^ valueQuads(block * valueBlock + min(at, valueBlock - 1));
         at += WIDTH;
     }
     // The store keeps the loads alive, and all but never happens.

@@ -26,16 +26,23 @@ layout(push_constant) uniform Parameters {
     float epsilon;
 };
 
-DEFINE_INPUT(0, Weights, weight, TYPE, true, 1)
-DEFINE_INPUT(1, Inputs, inputs, F32, true, 1)
-DEFINE_INPUT(2, Gains, gain, F32, true, 1)
+DEFINE_READABLE(0, Weights, weight)
+DEFINE_READABLE(1, Inputs, inputs)
+DEFINE_READABLE(2, Gains, gain)
 layout(binding = 3) restrict readonly buffer Biases { float biases[]; };
 layout(binding = 4) restrict buffer Results { float results[]; };
 
+#define FLOAT_OCTET(QUADS, AT) Octet(uintBitsToFloat(READ(QUADS, (AT) * 2)), uintBitsToFloat(READ(QUADS, (AT) * 2 + 1)))
+
 // Past the edges these repeat the last row or token, which finish then drops.
-Octet loadWeights(uint row, uint octet) { return weightOctet((min(row, rows - 1) * octets + octet) * 8, 8); }
-Octet loadInputs(uint token, uint octet) { return inputsOctet((min(token, tokens - 1) * octets + octet) * 8, 8); }
-Octet loadGains(uint octet) { return gainOctet(octet * 8, 8); }
+Octet loadWeights(uint row, uint octet) {
+    uint at = min(row, rows - 1) * octets + octet;
+    if (TYPE == F32) return FLOAT_OCTET(weightQuads, at);
+    uvec4 words = READ(weightQuads, at);
+    return Octet(decode(TYPE, splitHalves(words.xy)), decode(TYPE, splitHalves(words.zw)));
+}
+Octet loadInputs(uint token, uint octet) { return FLOAT_OCTET(inputsQuads, min(token, tokens - 1) * octets + octet); }
+Octet loadGains(uint octet) { return FLOAT_OCTET(gainQuads, octet); }
 
 float normFactor(float squares) { return NORM ? inversesqrt(squares / float(octets * 8) + epsilon) : 1.0; }
 

@@ -3,7 +3,7 @@
 // TOKENS tokens, so each weight serves every token and each input every row.
 // The grid is token tiles by row tiles.
 // Reference: linearReference in model/kernels_test.go.
-// Variants: SUBGROUP
+// Variants: SUBGROUP TEXEL
 #version 450
 
 #include "lanes.glsl"

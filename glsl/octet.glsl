@@ -33,6 +33,23 @@ uint wordOf(uint type, uint at) { return at / (4 / typeBytes(type)); }
     layout(binding = BINDING) ACCESS buffer BLOCK##Pairs { uvec2 NAME##Pairs[]; }; \
     layout(binding = BINDING) ACCESS buffer BLOCK##Quads { uvec4 NAME##Quads[]; };
 
+// DEFINE_TEXELS declares a binding as texels of 128 bits, which Lavapipe loads
+// whole where it would gather a buffer's words, and the same three views of it.
+#define DEFINE_TEXELS(BINDING, BLOCK, NAME)                                       \
+    layout(binding = BINDING, rgba32ui) restrict readonly uniform uimageBuffer BLOCK; \
+    uvec4 NAME##Quads(uint at) { return imageLoad(BLOCK, int(at)); }              \
+    uvec2 NAME##Pairs(uint at) { uvec4 quad = NAME##Quads(at / 2); return at % 2 == 0 ? quad.xy : quad.zw; } \
+    uint NAME##Words(uint at) { uvec2 pair = NAME##Pairs(at / 2); return at % 2 == 0 ? pair.x : pair.y; }
+
+// DEFINE_READABLE declares texels in a TEXEL variant, and else a buffer. READ reads either.
+#ifdef TEXEL
+#define DEFINE_READABLE(BINDING, BLOCK, NAME) DEFINE_TEXELS(BINDING, BLOCK, NAME)
+#define READ(VIEW, AT) VIEW(AT)
+#else
+#define DEFINE_READABLE(BINDING, BLOCK, NAME) DEFINE_VIEWS(BINDING, restrict readonly, BLOCK, NAME)
+#define READ(VIEW, AT) VIEW[AT]
+#endif
+
 // DEFINE_INPUT declares a buffer, float NAME##Element(at), and Octet
 // NAME##Octet(at, count): the exact values, with zeros from `count` on.
 #define DEFINE_INPUT(BINDING, BLOCK, NAME, TYPE, ALIGNED, STRIDE)                 \

@@ -2,7 +2,7 @@
 // A workgroup's teams serve different rows over the same keys, which the
 // workgroup loads and widens once and hands to every team.
 // Reference: Attend in internal/reference.
-// Variants: SUBGROUP ADDRESS
+// Variants: SUBGROUP ADDRESS|TEXEL
 #version 450
 
 #include "lanes.glsl"

@@ -30,7 +30,7 @@ DEFINE_ROTATED(query)
 layout(binding = 4) restrict writeonly buffer Partials { vec4 partials[]; };
 layout(binding = 5) restrict writeonly buffer PartialLse { float partialLse[]; };
 
-bool oneToken;
+bool oneToken, byBlocks;
 uint atomRows, teamRow;
 Viewer viewers[ROWS];
 Octet queries[ROWS][LANE_KEYS];
@@ -82,22 +82,31 @@ void loadQuery(uint r, Row row, float gain) {
     }
 }
 
-// FOR_EACH_STEP runs its body for `first` in strides over the keys, starting on
-// a multiple of STEP if that keeps each step in one block. The test comes last
-// because Lavapipe would run the body once more with every lane off, and would
-// follow the null addresses that it loaded then.
+// FOR_EACH_STEP runs its body for `first` in strides over the keys. Where whole
+// strides fill a block, it looks each block up once; else it starts on a multiple
+// of STEP if that keeps each step in one block. The tests come last because
+// Lavapipe would run the body once more with every lane off, and would follow
+// the null addresses that it loaded then.
 #define FOR_EACH_STEP(STRIDE, BODY)                                               \
     if (keysBegin < keysEnd) {                                                    \
-        int first = STEP_IN_ONE_BLOCK ? keysBegin & -int(STEP) : keysBegin;       \
+        byBlocks = BLOCK_SIZE % (STRIDE) == 0;                                    \
+        int first = keysBegin & -int(byBlocks ? STRIDE : STEP_IN_ONE_BLOCK ? STEP : 1); \
         [[dont_unroll]] do {                                                      \
-            BODY;                                                                 \
-            first += int(STRIDE);                                                 \
-        } while (first < keysEnd);                                                \
+            int end = keysEnd;                                                    \
+            if (byBlocks) {                                                       \
+                stepBlock = blockOf(first);                                       \
+                end = min(end, int((first / BLOCK_SIZE + 1) * BLOCK_SIZE));       \
+            }                                                                     \
+            [[dont_unroll]] do {                                                  \
+                BODY;                                                             \
+                first += int(STRIDE);                                             \
+            } while (first < end);                                                \
+        } while (byBlocks && first < keysEnd);                                    \
     }
 
 void beginStep(int first) {
     stepFirst = first;
-    if (STEP_IN_ONE_BLOCK) stepBlock = blockOf(first);
+    if (STEP_IN_ONE_BLOCK && !byBlocks) stepBlock = blockOf(first);
 }
 
 Column scores[STEP];

@@ -16,7 +16,6 @@ import (
 	"github.com/vkattn/vkattn/engine"
 	"github.com/vkattn/vkattn/internal/kernel"
 	"github.com/vkattn/vkattn/model"
-	"github.com/vkattn/vkattn/spirv"
 )
 
 const never = time.Duration(math.MaxInt64)
@@ -64,11 +63,18 @@ func decodeStep(b *testing.B, g *model.Generator, batch int) time.Duration {
 	return least
 }
 
+type floorSpec struct {
+	Width  int `glsl:"WIDTH"`
+	Loads  int `glsl:"LOADS"`
+	Passes int `glsl:"PASSES"`
+	texels bool
+}
+
+func (s floorSpec) Module() kernel.Module { return kernel.Module{Name: "floor_read", Texels: s.texels} }
+
 // readFloors returns variants of a kernel that reads so many bytes and does nothing else.
 func readFloors(b *testing.B, dev *engine.Device, bytes int64) (floors []*engine.Recording) {
 	const blockQuads, pieceBytes = 4096, 64 << 20
-	module, err := spirv.Builtin("floor_read")
-	require.NoError(b, err)
 	data, err := dev.NewTensor(engine.U8, int(kernel.RoundUp(bytes, 32*blockQuads)))
 	require.NoError(b, err)
 	order := make([]int32, pieceBytes/(32*blockQuads))
@@ -86,10 +92,9 @@ func readFloors(b *testing.B, dev *engine.Device, bytes int64) (floors []*engine
 	if info := dev.Info(); info.Kind == engine.CPU {
 		width = max(info.Features.SubgroupSize, 4)
 	}
-	for _, loads := range []int{1, 2, 4, 8} {
-		pipeline, err := dev.Pipeline(module, engine.PipelineOptions{
-			Constants: map[string]any{"WIDTH": width, "LOADS": loads, "PASSES": blockQuads / (width * loads)},
-		})
+	for variant := range 8 {
+		loads := 1 << (variant / 2)
+		pipeline, err := kernel.Pipeline(dev, floorSpec{width, loads, blockQuads / (width * loads), variant%2 == 1 && dev.Info().Features.Texels})
 		require.NoError(b, err)
 		rec := dev.Record()
 		for at := int64(0); at < data.Bytes(); at += pieceBytes {
@@ -97,7 +102,7 @@ func readFloors(b *testing.B, dev *engine.Device, bytes int64) (floors []*engine
 			rec.Dispatch(pipeline, engine.Grid{X: 1, Y: int(half / (16 * blockQuads)), Work: 2 * half * kernel.WorkPerByte},
 				engine.Bind("Blocks", blocks.Range()), engine.Bind("Result", rec.Scratch(4)),
 				engine.Bind("Keys", data.Range().Sub(at, half)), engine.Bind("Values", data.Range().Sub(at+half, half)),
-				engine.Uint("keyQuads", blockQuads), engine.Uint("valueQuads", blockQuads))
+				engine.Uint("keyBlock", blockQuads), engine.Uint("valueBlock", blockQuads))
 		}
 		floors = append(floors, rec)
 	}

@@ -70,6 +70,11 @@ type matvecSpec struct {
 	lanesSpec
 	fusionSpec
 	Tokens int `glsl:"TOKENS"`
+	texels bool
+}
+
+func (s matvecSpec) Module() kernel.Module {
+	return kernel.Module{Name: s.name, Lanes: s.subgroup, Texels: s.texels}
 }
 
 type matmulSpec struct {
@@ -185,7 +190,7 @@ func (p *pass) linearPipeline(fusion fusionSpec, t tile) *engine.Pipeline {
 	if t.depth > 0 {
 		return pipeline(p, matmulSpec{fusion, t.width, t.tokens, t.depth})
 	}
-	return pipeline(p, matvecSpec{lanesSpec{"matvec", p.tiling.subgroup(), t.width, t.team, t.span + 1}, fusion, t.tokens})
+	return pipeline(p, matvecSpec{lanesSpec{"matvec", p.tiling.subgroup(), t.width, t.team, t.span + 1}, fusion, t.tokens, p.tiling.texels})
 }
 
 // apply records out = l(in), for [tokens, l.columns] and [tokens, l.outputs()].

@@ -34,6 +34,7 @@ func (t tile) rows() int {
 type tiling struct {
 	lanes   int  // invocations that exchange values
 	shuffle bool // as one subgroup, rather than through shared memory
+	texels  bool
 	tile    func(lanes, tokens, columns int) tile
 }
 
@@ -43,7 +44,7 @@ func portableTiling() tiling { return tiling{lanes: 32, tile: gpuTile} }
 func tilingFor(info engine.Info) tiling {
 	lanes := kernel.SubgroupSize(info, 0)
 	if info.Kind == engine.CPU {
-		return tiling{lanes: cmp.Or(lanes, 8), shuffle: lanes > 0, tile: cpuTile}
+		return tiling{lanes: cmp.Or(lanes, 8), shuffle: lanes > 0, texels: info.Features.Texels, tile: cpuTile}
 	}
 	return tiling{lanes: cmp.Or(lanes, 32), shuffle: lanes > 0, tile: gpuTile}
 }

@@ -24,7 +24,7 @@ void main() {
 	}
 	fmt.Printf("%+v\n%+v\n%v\n", m.Bindings(), m.Push(), m.WorkgroupSize(nil))
 	// Output:
-	// [{Index:0 Names:[Values] Read:true Write:true}]
+	// [{Index:0 Names:[Values] Read:true Write:true Texels:false}]
 	// [{Name:count Offset:0 Kind:uint} {Name:factor Offset:4 Kind:float}]
 	// [64 1 1]
 }

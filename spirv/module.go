@@ -53,13 +53,15 @@ func (k Kind) String() string {
 	return fmt.Sprintf("Kind(%d)", uint8(k))
 }
 
-// Binding is a storage buffer of descriptor set 0. It is plain data.
+// Binding is a buffer of descriptor set 0. It is plain data.
 type Binding struct {
 	Index int
 	// Names holds the name of every block declared on this binding, sorted.
 	Names []string
 	// Read is false when every block is writeonly, and Write when every block is readonly.
 	Read, Write bool
+	// Texels marks a readonly rgba32ui uimageBuffer, which has its variable's name.
+	Texels bool
 }
 
 // Constant is a specialization constant. It is plain data.

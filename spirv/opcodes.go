@@ -22,6 +22,7 @@ const (
 	opTypeFloat             = 22
 	opTypeVector            = 23
 	opTypeMatrix            = 24
+	opTypeImage             = 25
 	opTypeArray             = 28
 	opTypeRuntimeArray      = 29
 	opTypeStruct            = 30
@@ -128,6 +129,8 @@ func leastOperands(op uint32) int {
 		return 3
 	case opSpecConstantOp, opFunction:
 		return 4
+	case opTypeImage:
+		return 8
 	}
 	return 0
 }

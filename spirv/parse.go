@@ -172,7 +172,7 @@ func (d *declarations) add(in instruction) error {
 		d.variables = append(d.variables, in)
 	case opTypeForwardPointer:
 		d.ordered = append(d.ordered, in)
-	case opTypeBool, opTypeInt, opTypeFloat, opTypeVector, opTypeMatrix, opTypeArray,
+	case opTypeBool, opTypeInt, opTypeFloat, opTypeVector, opTypeMatrix, opTypeImage, opTypeArray,
 		opTypeRuntimeArray, opTypeStruct, opTypePointer:
 		return d.define(in[1], in)
 	case opUndef, opConstantTrue, opConstantFalse, opConstant, opConstantComposite, opConstantNull,

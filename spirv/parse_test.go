@@ -30,10 +30,10 @@ func TestInterface(t *testing.T) {
 			m, err := Parse(code)
 			require.NoError(t, err)
 			assert.Equal(t, []Binding{
-				{0, []string{"Quads", "Words"}, true, false},
-				{1, []string{"Mixed"}, true, true},
-				{3, []string{"Out"}, false, true},
-				{4, []string{"New", "Old"}, true, true},
+				{0, []string{"Quads", "Words"}, true, false, false},
+				{1, []string{"Mixed"}, true, true, false},
+				{3, []string{"Out"}, false, true, false},
+				{4, []string{"New", "Old"}, true, true, false},
 			}, m.Bindings())
 			assert.Equal(t, []Constant{
 				{0, "WIDTH", Uint, 64},
@@ -121,11 +121,17 @@ func TestModulesFromOtherFlags(t *testing.T) {
 		t.Run(flags, func(t *testing.T) {
 			m, err := Parse(runGlslc(t, userShader, strings.Fields(flags)...))
 			require.NoError(t, err)
-			assert.Equal(t, []Binding{{1, []string{"Out"}, false, true}}, m.Bindings())
+			assert.Equal(t, []Binding{{1, []string{"Out"}, false, true, false}}, m.Bindings())
 			assert.Equal(t, []Constant{{2, "local_size_x", Uint, 1}}, m.Constants())
 			assert.Equal(t, [3]int{7, 4, 1}, m.WorkgroupSize(given(map[uint32]uint32{2: 7})))
 		})
 	}
+}
+
+const texels = "layout(binding = 3, rgba32ui) readonly uniform uimageBuffer Table;"
+
+func TestTexelBinding(t *testing.T) {
+	assert.Equal(t, []Binding{{Index: 3, Names: []string{"Table"}, Read: true, Texels: true}}, compile(t, texels+emptyMain).Bindings())
 }
 
 func TestUnsupportedModules(t *testing.T) {
@@ -136,6 +142,9 @@ func TestUnsupportedModules(t *testing.T) {
 		{"huge binding", "layout(binding = 5000) buffer B { uint x; };" + emptyMain, "", "limit of 1023"},
 		{"uniform", "layout(binding = 2) uniform B { uint x; };" + emptyMain, "", "binding 2 is not a storage buffer"},
 		{"sampler", "layout(binding = 0) uniform sampler2D s;" + emptyMain, "", "not a storage buffer"},
+		{"written texels", "layout(binding = 0, rgba32ui) uniform uimageBuffer t;" + emptyMain, "", "not a storage buffer"},
+		{"narrow texels", "layout(binding = 0, r32ui) readonly uniform uimageBuffer t;" + emptyMain, "", "not a storage buffer"},
+		{"texels over a block", texels + "layout(binding = 3) buffer B { uint x; };" + emptyMain, "", "both a buffer block and an image"},
 		{"descriptor array", "layout(binding = 0) buffer B { uint x; } b[2];" + emptyMain, "", "array of descriptors"},
 		{"double constant", "layout(constant_id = 0) const double D = 1.0;" + emptyMain, "", "constant D"},
 		{"push matrix", "layout(push_constant) uniform P { mat2 m; };" + emptyMain, "", `"m"`},

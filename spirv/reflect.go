@@ -36,8 +36,11 @@ func (d *declarations) bindings() ([]Binding, error) {
 			return nil, fmt.Errorf("%w: two buffer blocks are named %q", ErrUnsupported, name)
 		}
 		named[name] = true
-		other := byIndex[block.Index]
-		byIndex[block.Index] = Binding{block.Index, append(other.Names, name), block.Read || other.Read, block.Write || other.Write}
+		other, aliased := byIndex[block.Index]
+		if aliased && other.Texels != block.Texels {
+			return nil, fmt.Errorf("%w: binding %d is both a buffer block and an image", ErrUnsupported, block.Index)
+		}
+		byIndex[block.Index] = Binding{block.Index, append(other.Names, name), block.Read || other.Read, block.Write || other.Write, block.Texels}
 	}
 	bindings := slices.SortedFunc(maps.Values(byIndex), func(a, b Binding) int { return cmp.Compare(a.Index, b.Index) })
 	for _, b := range bindings {
@@ -65,6 +68,8 @@ func (d *declarations) block(variable instruction) (Binding, error) {
 		return Binding{}, fmt.Errorf("%w: binding %d is above the limit of %d", ErrUnsupported, index, maxBindingIndex)
 	case blockType.op() == opTypeArray || blockType.op() == opTypeRuntimeArray:
 		return Binding{}, fmt.Errorf("%w: binding %d is an array of descriptors", ErrUnsupported, index)
+	case d.isTexels(id, blockType) && d.names[whole(id)] != "":
+		return Binding{Index: int(index), Names: []string{d.names[whole(id)]}, Read: true, Texels: true}, nil
 	case blockType.op() != opTypeStruct, variable[3] != storageBuffer && !d.has(whole(typeID), decorationBufferBlock):
 		return Binding{}, fmt.Errorf("%w: binding %d is not a storage buffer; declare it as a buffer block", ErrUnsupported, index)
 	case name == "":
@@ -79,7 +84,13 @@ func (d *declarations) block(variable instruction) (Binding, error) {
 		}
 		return false
 	}
-	return Binding{int(index), []string{name}, allows(decorationNonReadable), allows(decorationNonWritable)}, nil
+	return Binding{int(index), []string{name}, allows(decorationNonReadable), allows(decorationNonWritable), false}, nil
+}
+
+// isTexels reports whether a variable is a readonly rgba32ui uimageBuffer.
+func (d *declarations) isTexels(variable uint32, t instruction) bool {
+	const buffer, storage, rgba32ui = 5, 2, 30
+	return t.op() == opTypeImage && t[3] == buffer && t[7] == storage && t[8] == rgba32ui && d.has(whole(variable), decorationNonWritable)
 }
 
 // kind returns the kind of a 32-bit scalar type or bool, and 0 for any other type.

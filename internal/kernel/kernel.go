@@ -24,8 +24,8 @@ type Module struct {
 	Lanes int
 	// OnlySubgroups marks a kernel that has no other form, and so no such variant.
 	OnlySubgroups bool
-	// Addresses selects the ADDRESS variant.
-	Addresses bool
+	// Addresses or Texels select the ADDRESS or the TEXEL variant.
+	Addresses, Texels bool
 }
 
 // memo is also its own key in the device's shared values.
@@ -68,6 +68,9 @@ func compile(dev *engine.Device, m Module, spec any) (*engine.Pipeline, error) {
 	}
 	if m.Addresses {
 		variants = append(variants, "ADDRESS")
+	}
+	if m.Texels {
+		variants = append(variants, "TEXEL")
 	}
 	module, err := spirv.Builtin(m.Name, variants...)
 	if err != nil {

@@ -123,6 +123,12 @@ func (s *Store) Format() Format { return s.format }
 // Geometry returns the store's specialization constants.
 func (s *Store) Geometry() Geometry { return s.geometry }
 
+// HasTexels reports whether kernels can read whole octets of the store as texels.
+// A borrowed store may lie in a host's buffer, which has none.
+func (s *Store) HasTexels() bool {
+	return s.dev.Info().Features.Texels && s.geometry.Aligned && len(s.keys) > 0
+}
+
 // Pieces returns the store's pieces, which the caller must not change.
 func (s *Store) Pieces() []Piece { return s.pieces }
 

@@ -13,12 +13,13 @@ import (
 
 // FloorVariants is the number of shapes of each floor kernel. A floor is the
 // least time of any of them.
-const FloorVariants = 3
+const FloorVariants = 4
 
 type readFloorSpec struct {
 	Width  int `glsl:"WIDTH"`
 	Loads  int `glsl:"LOADS"`
 	Passes int `glsl:"PASSES"`
+	texels bool
 }
 
 type multiplyFloorSpec struct {
@@ -27,7 +28,10 @@ type multiplyFloorSpec struct {
 	Passes int `glsl:"PASSES"`
 }
 
-func (readFloorSpec) Module() kernel.Module     { return kernel.Module{Name: "floor_read"} }
+func (s readFloorSpec) Module() kernel.Module {
+	return kernel.Module{Name: "floor_read", Texels: s.texels}
+}
+
 func (multiplyFloorSpec) Module() kernel.Module { return kernel.Module{Name: "floor_multiply"} }
 
 func (t *Trial) floorWidth() int {
@@ -54,6 +58,9 @@ func (t *Trial) RecordReadFloor(rec *engine.Recording, variant int) {
 	g := store.Geometry()
 	keyQuads, valueQuads := max(g.KeyBlockStride*g.Type.Size()/16, 1), max(g.ValueBlockStride*g.Type.Size()/16, 1)
 	spec := readFloorSpec{Width: t.floorWidth(), Loads: 1 << variant}
+	if t.dev.Info().Features.Texels { // either way to read may be the faster
+		spec.Loads, spec.texels = 2<<(variant/2), variant%2 == 1
+	}
 	parts := kernel.CeilDiv(max(keyQuads, valueQuads), 4096)
 	spec.Passes = kernel.CeilDiv(max(keyQuads, valueQuads), parts*spec.Width*spec.Loads)
 	pipeline, err := kernel.Pipeline(t.dev, spec)
@@ -78,7 +85,7 @@ func (t *Trial) RecordReadFloor(rec *engine.Recording, variant int) {
 			blocks := fixedBytes(list[:4*count])
 			rec.Dispatch(pipeline, engine.Grid{X: parts, Y: count, Work: int64(count*(keyQuads+valueQuads)) * 16 * kernel.WorkPerByte},
 				engine.Bind("Blocks", rec.Input(&blocks)), engine.Bind("Keys", piece.Keys.Range), engine.Bind("Values", piece.Values.Range),
-				engine.Bind("Result", rec.Scratch(4)), engine.Uint("keyQuads", uint32(keyQuads)), engine.Uint("valueQuads", uint32(valueQuads)))
+				engine.Bind("Result", rec.Scratch(4)), engine.Uint("keyBlock", uint32(keyQuads)), engine.Uint("valueBlock", uint32(valueQuads)))
 			list = list[4*count:]
 		}
 	}

@@ -35,6 +35,8 @@ const (
 	InvalidateMappedMemoryRanges
 	CreateBuffer
 	DestroyBuffer
+	CreateBufferView
+	DestroyBufferView
 	GetBufferMemoryRequirements
 	BindBufferMemory
 	GetBufferDeviceAddress
@@ -113,6 +115,8 @@ var commandNames = [commandCount]string{
 	InvalidateMappedMemoryRanges:                    "vkInvalidateMappedMemoryRanges",
 	CreateBuffer:                                    "vkCreateBuffer",
 	DestroyBuffer:                                   "vkDestroyBuffer",
+	CreateBufferView:                                "vkCreateBufferView",
+	DestroyBufferView:                               "vkDestroyBufferView",
 	GetBufferMemoryRequirements:                     "vkGetBufferMemoryRequirements",
 	BindBufferMemory:                                "vkBindBufferMemory",
 	GetBufferDeviceAddress:                          "vkGetBufferDeviceAddress",

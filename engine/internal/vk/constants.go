@@ -38,6 +38,7 @@ const (
 	StructureTypePipelineShaderStageRequiredSubgroupSizeCreateInfo     = 1000225001
 	StructureTypeComputePipelineCreateInfo                             = 29
 	StructureTypePipelineCacheCreateInfo                               = 17
+	StructureTypeBufferViewCreateInfo                                  = 13
 	StructureTypeDescriptorPoolCreateInfo                              = 33
 	StructureTypeDescriptorSetAllocateInfo                             = 34
 	StructureTypeWriteDescriptorSet                                    = 35
@@ -69,9 +70,12 @@ const (
 	MemoryAllocateDeviceAddressBit                      = 0x2
 	BufferUsageTransferSrcBit                           = 0x1
 	BufferUsageTransferDstBit                           = 0x2
+	BufferUsageStorageTexelBufferBit                    = 0x8
 	BufferUsageStorageBufferBit                         = 0x20
 	BufferUsageShaderDeviceAddressBit                   = 0x20000
 	ShaderStageComputeBit                               = 0x20
+	FormatR32G32B32A32Uint                              = 107
+	DescriptorTypeStorageTexelBuffer                    = 5
 	DescriptorTypeStorageBuffer                         = 7
 	PipelineBindPointCompute                            = 1
 	PipelineCreateCaptureStatisticsBitKHR               = 0x40

@@ -49,6 +49,16 @@ type (
 		PEnabledFeatures        *PhysicalDeviceFeatures
 	}
 
+	BufferViewCreateInfo struct {
+		SType  uint32
+		PNext  unsafe.Pointer
+		Flags  uint32
+		Buffer Handle
+		Format uint32
+		Offset uint64
+		Range  uint64
+	}
+
 	BufferCreateInfo struct {
 		SType                 uint32
 		PNext                 unsafe.Pointer

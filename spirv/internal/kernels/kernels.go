@@ -47,7 +47,7 @@ func (t Tree) Names() ([]string, error) {
 type kernel struct {
 	name     string
 	unit     *glslc.Unit
-	variants [][]string // every subset of the macros, each sorted
+	variants [][]string // every subset of the macros, each sorted; A|B are never together
 }
 
 func (t Tree) load(name string) (*kernel, error) {
@@ -68,12 +68,15 @@ func (t Tree) load(name string) (*kernel, error) {
 		return nil, fmt.Errorf("%s.comp has %d variant macros, over the limit of %d", name, len(macros), maxVariants)
 	}
 	k := &kernel{name: name, variants: [][]string{nil}}
-	for _, macro := range macros {
-		if !glslc.IsIdentifier(macro) {
-			return nil, fmt.Errorf("%s.comp: the variant %q is not an identifier", name, macro)
-		}
-		for _, subset := range k.variants {
-			k.variants = append(k.variants, append(slices.Clone(subset), macro))
+	for _, choice := range macros {
+		without := k.variants
+		for macro := range strings.SplitSeq(choice, "|") {
+			if !glslc.IsIdentifier(macro) {
+				return nil, fmt.Errorf("%s.comp: the variant %q is not an identifier", name, macro)
+			}
+			for _, subset := range without {
+				k.variants = append(k.variants, slices.Sorted(slices.Values(append(slices.Clone(subset), macro))))
+			}
 		}
 	}
 	k.unit, err = glslc.Gather(name, source, os.DirFS(t.Sources))

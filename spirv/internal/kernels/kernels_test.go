@@ -125,6 +125,12 @@ func TestTree(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, []string{"gone.sum", "k.TALL.WIDE.spv", "k.TALL.spv", "old-name.spv"}, orphans)
 	})
+	run("alternatives are never built together", func(t *testing.T, tree Tree) {
+		put(t, tree.Sources, "k.comp", strings.Replace(source, "WIDE TALL", "WIDE|TALL", 1))
+		orphans, err := tree.Orphans()
+		require.NoError(t, err)
+		assert.Equal(t, []string{"k.TALL.WIDE.spv"}, orphans)
+	})
 	run("a broken variant changes no file", func(t *testing.T, tree Tree) {
 		put(t, tree.Sources, "inner.glsl", "#define X 2\n#ifndef TALL\n#define Y 2\n#endif\n")
 		_, err := tree.Build(t.Context(), "k", false)
