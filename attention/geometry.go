@@ -140,7 +140,7 @@ func (g *geometry) registers(info engine.Info) registers {
 func (g *geometry) forGPU(octets, group int, fit registers) {
 	team := min(kernel.CeilPow2(octets), g.width)
 	laneOctets := kernel.CeilDiv(octets, team)
-	g.decode = tiling{Width: g.width, Team: team, Rows: evenShare(group, max(fit.decodeOctets/laneOctets, 1)), Step: 4}
+	g.decode = tiling{Width: g.width, Team: team, Rows: kernel.EvenShare(group, max(fit.decodeOctets/laneOctets, 1)), Step: 4}
 	g.reduce = reduction{g.width, team, max(4/kernel.CeilPow2(laneOctets), 1)}
 	g.wideReduce = reduction{widest, min(kernel.CeilPow2(octets), widest), 8}
 	if laneOctets > max(fit.decodeOctets, 2) {
@@ -184,7 +184,7 @@ func (g *geometry) forCPU(octets, group int, fit registers) {
 	lanes := g.width
 	team := min(kernel.CeilPow2(octets), lanes)
 	laneOctets := kernel.CeilDiv(octets, team)
-	g.decode = tiling{Width: lanes, Team: team, Rows: evenShare(group, min(max(fit.decodeOctets/laneOctets, 1), 8)), Step: 4}
+	g.decode = tiling{Width: lanes, Team: team, Rows: kernel.EvenShare(group, min(max(fit.decodeOctets/laneOctets, 1), 8)), Step: 4}
 	g.reduce = reduction{lanes, team, 1}
 	if team >= 8 && g.decode.Rows*laneOctets <= 4 {
 		g.decode.Step = 8 // every lane then has a key of its own to weigh
@@ -198,9 +198,6 @@ func (g *geometry) forCPU(octets, group int, fit registers) {
 	}
 	g.prefillCost = 2
 }
-
-// evenShare cuts total into the fewest equal parts of at most limit.
-func evenShare(total, limit int) int { return kernel.CeilDiv(total, kernel.CeilDiv(total, limit)) }
 
 // fill sets how much parallel work the device wants.
 func (g *geometry) fill(info engine.Info) {

@@ -10,6 +10,10 @@
 #include "linear.glsl"
 
 layout(constant_id = 4) const uint TOKENS = 1;
+// With RUN, a lane holds that many octets of each token, and the rows go by one
+// after the other. A CPU fetches ahead in one row, but not in SPAN of them.
+layout(constant_id = 5) const uint RUN = 0;
+const uint HELD = RUN == 0 ? 1 : RUN;
 // A Column holds one token's sum for each row, then the sum of its squares.
 const uint SPAN = ROWS - 1, OUTPUTS = SPAN / PARTS;
 
@@ -20,6 +24,13 @@ float addProducts(float sum, Octet a, Octet b) {
     return sum;
 }
 
+// normalized returns a token's octet with its gains, and counts its squares.
+Octet normalized(uint t, Octet x, Octet gains) {
+    if (!NORM) return x;
+    sums[t].row[SPAN] = addProducts(sums[t].row[SPAN], x, x);
+    return matrixCompMult(x, gains);
+}
+
 void accumulate(uint token, uint row, uint octet) {
     bool inside = TEAM == 1 || octet < octets;
     octet = inside ? octet : 0;
@@ -27,21 +38,42 @@ void accumulate(uint token, uint row, uint octet) {
     UNROLLED(r, SPAN) weights[r] = loadWeights(row + r, octet);
     if (NORM) gains = loadGains(octet);
     UNROLLED(t, TOKENS) {
-        Octet x = loadInputs(token + t, octet) * float(inside);
-        if (NORM) {
-            sums[t].row[SPAN] = addProducts(sums[t].row[SPAN], x, x);
-            x = matrixCompMult(x, gains);
-        }
+        Octet x = normalized(t, loadInputs(token + t, octet) * float(inside), gains);
         UNROLLED(r, SPAN) sums[t].row[r] = addProducts(sums[t].row[r], weights[r], x);
     }
+}
+
+void accumulateRun(uint token, uint row, uint firstOctet) {
+    Octet x[HELD][TOKENS], weights[HELD], gains;
+    uint at[HELD];
+    UNROLLED(o, HELD) {
+        bool inside = firstOctet + o * TEAM < octets;
+        at[o] = inside ? firstOctet + o * TEAM : 0;
+        if (NORM) gains = loadGains(at[o]);
+        UNROLLED(t, TOKENS) x[o][t] = normalized(t, loadInputs(token + t, at[o]) * float(inside), gains);
+    }
+    // Registers cannot be indexed, so the rows' sums go round them instead.
+    uint r = 0;
+    [[dont_unroll]] do {
+        UNROLLED(o, HELD) weights[o] = loadWeights(row + r, at[o]);
+        float sum[TOKENS];
+        UNROLLED(t, TOKENS) sum[t] = sums[t].row[0];
+        UNROLLED(o, HELD) UNROLLED(t, TOKENS) sum[t] = addProducts(sum[t], weights[o], x[o][t]);
+        UNROLLED(t, TOKENS) {
+            UNROLLED(i, SPAN - 1) sums[t].row[i] = sums[t].row[i + 1];
+            sums[t].row[SPAN - 1] = sum[t];
+        }
+    } while (++r < SPAN);
 }
 
 void main() {
     uint token = gl_WorkGroupID.x * TOKENS, row = (gl_WorkGroupID.y * TEAMS + teamIndex()) * SPAN;
     UNROLLED(t, TOKENS) UNROLLED(r, ROWS) sums[t].row[r] = 0.0;
     uint first = 0;
-    [[dont_unroll]] do accumulate(token, row, first + teamLane());
-    while ((first += TEAM) < octets);
+    [[dont_unroll]] do {
+        if (RUN == 0) accumulate(token, row, first + teamLane());
+        else accumulateRun(token, row, first + teamLane());
+    } while ((first += HELD * TEAM) < octets);
 
     UNROLLED(t, TOKENS) {
         UNROLLED(bit, TEAM_BITS) addLaneXor(sums[t], 1u << bit);

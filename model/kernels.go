@@ -70,6 +70,7 @@ type matvecSpec struct {
 	lanesSpec
 	fusionSpec
 	Tokens int `glsl:"TOKENS"`
+	Run    int `glsl:"RUN"`
 	texels bool
 }
 
@@ -190,7 +191,7 @@ func (p *pass) linearPipeline(fusion fusionSpec, t tile) *engine.Pipeline {
 	if t.depth > 0 {
 		return pipeline(p, matmulSpec{fusion, t.width, t.tokens, t.depth})
 	}
-	return pipeline(p, matvecSpec{lanesSpec{"matvec", p.tiling.subgroup(), t.width, t.team, t.span + 1}, fusion, t.tokens, p.tiling.texels})
+	return pipeline(p, matvecSpec{lanesSpec{"matvec", p.tiling.subgroup(), t.width, t.team, t.span + 1}, fusion, t.tokens, t.run, p.tiling.texels})
 }
 
 // apply records out = l(in), for [tokens, l.columns] and [tokens, l.outputs()].

@@ -1,6 +1,7 @@
 package model
 
 import (
+	"cmp"
 	"encoding/binary"
 	"fmt"
 	"io"
@@ -91,7 +92,7 @@ func linearReference(l *linear, weights, gains, biases, x, before []float32) (ou
 
 func checkLinear(t *testing.T, p *pass, l linear, dtype engine.DType, normed bool, tokens int) {
 	dev := p.rec.Device()
-	l.rows, l.columns = 150, 168 // ragged for every tile
+	l.rows, l.columns = 150, cmp.Or(l.columns, 168) // ragged for every tile
 	tensor, weights := random(t, dev, dtype, l.rows, l.columns)
 	l.parts = []*engine.Tensor{tensor}
 	var gains, biases []float32
@@ -134,6 +135,13 @@ func TestLinear(t *testing.T) {
 	}
 	for _, act := range []activation{relu, geluTanh} {
 		checkLinear(t, newTestPass(t, dev, tilingFor(dev.Info())), linear{activation: act}, engine.F16, true, 1)
+	}
+}
+
+func TestLinearWithRowsOfSeveralRuns(t *testing.T) {
+	dev := enginetest.Device(t)
+	for _, tokens := range []int{1, 3} {
+		checkLinear(t, newTestPass(t, dev, tilingFor(dev.Info())), linear{matrix: matrix{columns: 3336}}, engine.BF16, true, tokens)
 	}
 }
 

@@ -10,8 +10,8 @@ import (
 // A tile is the share of a linear layer that one workgroup computes.
 type tile struct {
 	// matvec.comp cuts width invocations into teams, and gives each team span
-	// rows, an even number, for that many tokens.
-	width, team, span, tokens int
+	// rows, an even number, for that many tokens. A run above zero is its RUN.
+	width, team, span, tokens, run int
 	// A depth above zero selects matmul.comp, with square tiles of that many tokens.
 	depth int
 	// If it is set, matmul_matrix.comp gives each team a token, and span rows to all.
@@ -98,12 +98,10 @@ func gpuTile(lanes, tokens, columns int) tile {
 
 // cpuTile makes a workgroup one SIMD vector. Loads cost more than arithmetic
 // there, and barriers more than either, so tiles are large and in registers.
-func cpuTile(lanes, tokens, _ int) tile {
-	switch {
-	case tokens == 1:
-		return tile{width: lanes, team: lanes, span: 32, tokens: 1}
-	case tokens <= 4:
-		return tile{width: lanes, team: lanes, span: 8, tokens: 4}
+func cpuTile(lanes, tokens, columns int) tile {
+	passes := kernel.CeilDiv(columns, 8*lanes)
+	if tokens == 1 {
+		return tile{width: lanes, team: lanes, span: 32, tokens: 1, run: kernel.EvenShare(passes, 24)}
 	}
-	return tile{width: lanes, team: lanes, span: 8, tokens: 8}
+	return tile{width: lanes, team: lanes, span: 16, tokens: 4, run: kernel.EvenShare(passes, 9)}
 }

@@ -56,3 +56,6 @@ func Window(r engine.Range, first, count, rowBytes, elementBytes int) View {
 	}
 	return ViewOf(r.Sub(int64(first)*int64(rowBytes), int64(count)*int64(rowBytes)), elementBytes)
 }
+
+// EvenShare cuts total into the fewest equal parts of at most limit, and returns their size.
+func EvenShare(total, limit int) int { return CeilDiv(total, CeilDiv(total, limit)) }
