@@ -73,8 +73,8 @@ func (m *Intermediates) Initialize(maxBatch, heads, maxSplits, headDim int, dtyp
 	return nil
 }
 
-// IsInitialized reports whether Initialize has been called since the last Reset.
-func (m *Intermediates) IsInitialized() bool {
+// Initialized reports whether Initialize has been called since the last Reset.
+func (m *Intermediates) Initialized() bool {
 	_, err := m.buffers()
 	return err == nil
 }

@@ -194,14 +194,14 @@ func TestIntermediates(t *testing.T) {
 	assert.NotSame(t, m, attention.NewIntermediates(dev))
 
 	m.Reset()
-	assert.False(t, m.IsInitialized())
+	assert.False(t, m.Initialized())
 	_, err := m.MidOutput()
 	require.ErrorIs(t, err, attention.ErrUninitialized)
 	_, err = m.MidOutputLSE()
 	require.ErrorIs(t, err, attention.ErrUninitialized)
 	require.ErrorIs(t, m.Initialize(1, -2, 3, 4, 0), engine.ErrInvalid)
 	require.ErrorIs(t, m.Initialize(1, 2, 3, 4, engine.I32), engine.ErrInvalid)
-	assert.False(t, m.IsInitialized())
+	assert.False(t, m.Initialized())
 
 	require.NoError(t, m.Initialize(0, 2, 3, 4, engine.F16))
 	require.ErrorIs(t, m.Initialize(1, 2, 3, 4, 0), attention.ErrInitialized)
@@ -210,7 +210,7 @@ func TestIntermediates(t *testing.T) {
 
 	m.Reset()
 	require.NoError(t, m.Initialize(5, 2, 3, 4, 0))
-	assert.True(t, m.IsInitialized())
+	assert.True(t, m.Initialized())
 	output, _ = m.MidOutput()
 	lse, _ := m.MidOutputLSE()
 	assert.Equal(t, "f32[5 2 3 4] f32[5 2 3]", output.String()+" "+lse.String())

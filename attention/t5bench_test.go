@@ -3,7 +3,6 @@ package attention_test
 import (
 	"os"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -60,19 +59,7 @@ func BenchmarkSplitQKV(b *testing.B) {
 				floor.Dispatch(plainCopy, engine.Grid{X: int(from.Bytes() / copyGroupBytes), Work: 2 * from.Bytes() * kernel.WorkPerByte},
 					engine.Bind("Source", from.Range()), engine.Bind("Target", to.Range()))
 
-				timed := func(rec *engine.Recording) float64 {
-					start := time.Now()
-					require.NoError(b, rec.Submit(b.Context()))
-					return time.Since(start).Seconds() * 1e3
-				}
-				leastWork, leastFloor := timed(work), timed(floor)
-				for b.Loop() {
-					leastWork, leastFloor = min(leastWork, timed(work)), min(leastFloor, timed(floor))
-				}
-				b.ReportMetric(0, "ns/op")
-				b.ReportMetric(leastWork, "min-ms")
-				b.ReportMetric(leastFloor, "floor-ms")
-				b.ReportMetric(leastWork/leastFloor, "x-floor")
+				enginetest.AgainstFloor(b, work, floor)
 			})
 		}
 	}

@@ -1,5 +1,10 @@
 package engine
 
+import (
+	"fmt"
+	"slices"
+)
+
 // Kind is a class of device, in order of preference.
 type Kind uint8
 
@@ -12,13 +17,23 @@ const (
 	Other
 )
 
+var kindNames = [...]string{"discrete", "integrated", "virtual", "cpu", "other"}
+
 // String returns the kind in lower case.
-func (k Kind) String() string {
-	return [...]string{"discrete", "integrated", "virtual", "cpu", "other"}[min(k, Other)]
-}
+func (k Kind) String() string { return kindNames[min(k, Other)] }
 
 // MarshalText returns the same as String.
 func (k Kind) MarshalText() ([]byte, error) { return []byte(k.String()), nil }
+
+// UnmarshalText reads what MarshalText wrote.
+func (k *Kind) UnmarshalText(text []byte) error {
+	i := slices.Index(kindNames[:], string(text))
+	if i < 0 {
+		return fmt.Errorf("%w: the kind of device %q is not one of %v", ErrInvalid, text, kindNames)
+	}
+	*k = Kind(i)
+	return nil
+}
 
 // Info describes a device. It is plain data.
 type Info struct {
@@ -64,7 +79,8 @@ type Features struct {
 	// Matrices lists the cooperative matrices of subgroup scope that multiply f16 by f16 and add to f32.
 	Matrices []MatrixShape
 	// Texels means that a shader may declare a binding as a readonly rgba32ui uimageBuffer. It is
-	// offered only where that reads faster than a storage buffer, which is on Lavapipe.
+	// offered only where that reads faster than a storage buffer, which is on Lavapipe. Such a
+	// binding takes tensors of [Device.NewTensor], which keep a view of each range until they close.
 	Texels bool
 	// Statistics means that [Pipeline.Statistics] works.
 	Statistics bool

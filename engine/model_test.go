@@ -26,7 +26,7 @@ func TestModelGeneratesOnABorrowedDevice(t *testing.T) {
 	require.NotEmpty(t, want.Greedy)
 
 	app := newApplication(t, engine.Options{}, engine.Options{})
-	m, err := model.Load(t.Context(), app.guest, dir)
+	m, err := model.Load(t.Context(), app.guest, dir, model.Options{})
 	require.NoError(t, err)
 	defer func() { assert.NoError(t, m.Close()) }()
 	// Steps of one token need the fewest pipelines.

@@ -41,7 +41,7 @@ void main() {
     beginTile(ROW_TEAMS * ROWS, teamIndex() % ROW_TEAMS * ROWS, true);
     vec2 gains = headScales();
     UNROLLED(r, ROWS) loadQuery(r, rowAt(r), queryGain() * gains.x);
-    FOR_EACH_STEP(TEAMS / ROW_TEAMS * STEP, attendStep(first + int(keyTeam * STEP)))
+    FOR_EACH_STEP(TEAMS / ROW_TEAMS * STEP, true, attendStep(first + int(keyTeam * STEP)))
     endSteps();
     mergeTeams(ROW_TEAMS);
     if (keyTeam == 0) UNROLLED(r, ROWS) storeRow(r, rowAt(r), gains.y);

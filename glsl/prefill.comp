@@ -102,7 +102,7 @@ void main() {
     if (!beginTile(TEAMS * ROWS, teamIndex() * ROWS, false)) return;
     vec2 gains = headScales();
     loadQueries(queryGain() * gains.x);
-    FOR_EACH_STEP(STEP, prefillStep(first))
+    FOR_EACH_STEP(STEP, TILE_KEYS == 0, prefillStep(first))
     endSteps();
     storeRows(gains.y);
 }

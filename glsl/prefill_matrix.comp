@@ -157,7 +157,7 @@ void main() {
     subgroupLines = gl_SubgroupID * M * ROW_LINE, line = teamIndex() * ROW_LINE, factors = headScales();
     stageQueries();
     UNROLLED(n, VALUE_PARTS) outputs[n] = Sums(0);
-    FOR_EACH_STEP(STEP, matrixStep(first))
+    FOR_EACH_STEP(STEP, false, matrixStep(first))
     returnOutputs();
     endSteps();
     storeRow(0, rowAt(0), 1 / WEIGHT_GAIN);

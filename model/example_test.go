@@ -24,7 +24,7 @@ func Example() {
 	dir := must(hub.Resolve(ctx, "HuggingFaceTB/SmolLM2-135M-Instruct", hub.Options{}))
 	dev := must(engine.Open(engine.Options{}))
 	defer dev.Close() //nolint:errcheck // the program ends
-	generator := must(must(model.Load(ctx, dev, dir)).NewGenerator(model.GeneratorConfig{}))
+	generator := must(must(model.Load(ctx, dev, dir, model.Options{})).NewGenerator(model.GeneratorConfig{}))
 	defer generator.Close() //nolint:errcheck // the program ends
 
 	words := must(tokenizer.Load(dir))
@@ -41,7 +41,7 @@ func ExampleGenerator_Start() {
 	ctx := context.Background()
 	dev := must(engine.Open(engine.Options{CacheDir: engine.NoCache}))
 	defer dev.Close() //nolint:errcheck // the program ends
-	generator := must(must(model.Load(ctx, dev, "testdata/tiny/llama")).NewGenerator(model.GeneratorConfig{CacheType: engine.F32, BlockSize: 4}))
+	generator := must(must(model.Load(ctx, dev, "testdata/tiny/llama", model.Options{})).NewGenerator(model.GeneratorConfig{CacheType: engine.F32, BlockSize: 4}))
 	defer generator.Close() //nolint:errcheck // the program ends
 
 	streams := must(generator.Start(ctx,

@@ -44,7 +44,7 @@ func readExamples(t testing.TB, path string) (examples []example) {
 
 func load(t testing.TB, dev *engine.Device, dir string) *model.Model {
 	t.Helper()
-	m, err := model.Load(t.Context(), dev, dir)
+	m, err := model.Load(t.Context(), dev, dir, model.Options{})
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, m.Close()) })
 	return m

@@ -104,7 +104,7 @@ func checkRefused(t *testing.T, dir string, kind error, message string) {
 	t.Helper()
 	dev := enginetest.Device(t)
 	before := dev.Stats().LiveBytes
-	_, err := model.Load(t.Context(), dev, dir)
+	_, err := model.Load(t.Context(), dev, dir, model.Options{})
 	assert.ErrorIs(t, err, kind)
 	assert.ErrorContains(t, err, message)
 	assert.Equal(t, before, dev.Stats().LiveBytes)
@@ -173,6 +173,6 @@ func TestWeightsThatAreNotNumbers(t *testing.T) {
 func TestLoadStopsWithItsContext(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
-	_, err := model.Load(ctx, enginetest.Device(t), "testdata/tiny/llama")
+	_, err := model.Load(ctx, enginetest.Device(t), "testdata/tiny/llama", model.Options{})
 	assert.ErrorIs(t, err, context.Canceled)
 }

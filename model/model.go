@@ -67,19 +67,17 @@ type Info struct {
 	WeightBytes    int64 // on the device
 }
 
-// An Option changes how a model is loaded. Goroutines may share it.
-type Option func(*Model)
-
-// WithPrecision says when prompts may be multiplied in f16, on a GPU's
-// cooperative matrices. Activations are f32, so only [attention.Half] allows it.
-func WithPrecision(precision attention.Precision) Option {
-	return func(m *Model) { m.precision = precision }
+// Options adjust [Load]. The zero value is ready to use. It is plain data.
+type Options struct {
+	// Precision says when prompts may be multiplied in f16, on a GPU's cooperative
+	// matrices. Activations are f32, so only [attention.Half] allows it.
+	Precision attention.Precision
 }
 
 // Load reads a folder with a config.json and safetensors weights, as transformers
 // saves it. Matrices keep their stored type, and stream through a few megabytes
 // of host memory.
-func Load(ctx context.Context, dev *engine.Device, dir string, options ...Option) (*Model, error) {
+func Load(ctx context.Context, dev *engine.Device, dir string, o Options) (*Model, error) {
 	if err := dev.Err(); err != nil {
 		return nil, err
 	}
@@ -87,10 +85,7 @@ func Load(ctx context.Context, dev *engine.Device, dir string, options ...Option
 	if err != nil {
 		return nil, err
 	}
-	m := &Model{config: c, dev: dev}
-	for _, option := range options {
-		option(m)
-	}
+	m := &Model{config: c, dev: dev, precision: o.Precision}
 	if m.tiling, err = chooseTiling(ctx, dev, m.precision); err != nil {
 		return nil, err
 	}

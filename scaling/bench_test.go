@@ -3,10 +3,8 @@ package scaling
 import (
 	"math/rand/v2"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 
 	"github.com/vkattn/vkattn/engine"
 	"github.com/vkattn/vkattn/internal/enginetest"
@@ -50,26 +48,13 @@ func recordFloor(rec *engine.Recording, dst, src *engine.Tensor) {
 	}
 }
 
-// againstFloor alternates the two recordings and reports their least times.
 func againstFloor(b *testing.B, dst, src *engine.Tensor, record func(*engine.Recording)) {
 	work, floor := src.Device().Record(), src.Device().Record()
 	defer func() { assert.NoError(b, work.Close()) }()
 	defer func() { assert.NoError(b, floor.Close()) }()
 	record(work)
 	recordFloor(floor, dst, src)
-	timed := func(rec *engine.Recording) float64 {
-		start := time.Now()
-		require.NoError(b, rec.Submit(b.Context()))
-		return time.Since(start).Seconds() * 1e3
-	}
-	leastWork, leastFloor := timed(work), timed(floor)
-	for b.Loop() {
-		leastWork, leastFloor = min(leastWork, timed(work)), min(leastFloor, timed(floor))
-	}
-	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(leastWork, "min-ms")
-	b.ReportMetric(leastFloor, "floor-ms")
-	b.ReportMetric(leastWork/leastFloor, "x-floor")
+	enginetest.AgainstFloor(b, work, floor)
 }
 
 // BenchmarkKernels times amax, delayed casts (which gather the amax too) and

@@ -29,10 +29,10 @@ type Meta struct {
 func New(t engine.DType, options ...Option) (*Meta, error) {
 	m := &Meta{state: State{Type: t, Scale: 1, Inverse: 1, Amax: []float32{0}}}
 	for i, option := range options {
-		if option == nil {
-			return nil, invalid("option %d is nil", i)
+		if option.apply == nil {
+			return nil, invalid("option %d is a zero Option", i)
 		}
-		if err := option(m); err != nil {
+		if err := option.apply(m); err != nil {
 			return nil, err
 		}
 	}

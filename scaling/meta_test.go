@@ -13,21 +13,21 @@ import (
 
 func TestNewRefusesBadSettings(t *testing.T) {
 	for want, option := range map[string]Option{
-		"window is 0":      Window(0),
-		"window is -1":     Window(-1),
-		"want 1 to 65536":  Window(MaxWindow + 1),
-		"window is 0,":     History(),
-		"margin is -1":     Margin(-1),
-		"margin is 127":    Margin(MaxMargin + 1),
-		"scale is 0":       Scale(0),
-		"scale is -2":      Scale(-2),
-		"scale is NaN":     Scale(nan()),
-		"scale is 1e-40":   Scale(1e-40),
-		"inverse is +Inf":  Inverse(infinity()),
-		"amax[0] is -1":    History(-1),
-		"amax[1] is +Inf":  History(1, infinity()),
-		"option 0 is nil":  nil,
-		"inverse is -0.25": Inverse(-0.25),
+		"window is 0":               Window(0),
+		"window is -1":              Window(-1),
+		"want 1 to 65536":           Window(MaxWindow + 1),
+		"window is 0,":              History(),
+		"margin is -1":              Margin(-1),
+		"margin is 127":             Margin(MaxMargin + 1),
+		"scale is 0":                Scale(0),
+		"scale is -2":               Scale(-2),
+		"scale is NaN":              Scale(nan()),
+		"scale is 1e-40":            Scale(1e-40),
+		"inverse is +Inf":           Inverse(infinity()),
+		"amax[0] is -1":             History(-1),
+		"amax[1] is +Inf":           History(1, infinity()),
+		"option 0 is a zero Option": {},
+		"inverse is -0.25":          Inverse(-0.25),
 	} {
 		_, err := New(engine.E4M3, option)
 		require.ErrorIs(t, err, engine.ErrInvalid, want)

@@ -35,13 +35,16 @@ var builtins = sync.OnceValue(func() map[string]func() (*Module, error) {
 // Builtin returns one of the library's kernels, compiled with the variant
 // macros defined, in any order: Builtin("decode", "SUBGROUP", "ADDRESS"). The
 // same kernel and variants always give the same pointer. Goroutines may call it at once.
+//
+// It is for the library's other packages, and for inspection: which kernels
+// there are, and what they bind, changes between releases.
 func Builtin(name string, variants ...string) (*Module, error) {
 	if len(variants) > 0 {
 		name += "." + strings.Join(slices.Sorted(slices.Values(variants)), ".")
 	}
 	load, ok := builtins()[name]
 	if !ok {
-		return nil, fmt.Errorf("%w: %q is not one of %v", ErrNotFound, name, slices.Sorted(maps.Keys(builtins())))
+		return nil, fmt.Errorf("%w: the built-in kernel %q is not one of %v", ErrInvalid, name, slices.Sorted(maps.Keys(builtins())))
 	}
 	return load()
 }

@@ -33,7 +33,7 @@ func TestBuiltinIsParsedOnce(t *testing.T) {
 
 func TestUnknownBuiltin(t *testing.T) {
 	_, err := Builtin("nothing", "FAST")
-	require.ErrorIs(t, err, ErrNotFound)
+	require.ErrorIs(t, err, ErrInvalid)
 	assert.ErrorContains(t, err, `"nothing.FAST"`)
 }
 

@@ -19,8 +19,6 @@ var (
 	ErrInvalid = errors.New("spirv: invalid input")
 	// ErrUnsupported means that the module is outside what [Parse] accepts.
 	ErrUnsupported = errors.New("spirv: unsupported module")
-	// ErrNotFound means that no built-in kernel has the name and variants asked for.
-	ErrNotFound = errors.New("spirv: no such built-in kernel")
 	// ErrNoCompiler means that glslc is not on the PATH.
 	ErrNoCompiler = errors.New("spirv: no compiler")
 	// ErrCompile means that glslc refused the source. The error carries its message.

@@ -10,8 +10,8 @@ import (
 // Parse reads a compiled compute shader, of either byte order, and keeps no
 // reference to code. The module must have one entry point, "main"; keep its
 // names (glslc -O strips them unless -g is given); and use only storage
-// buffers of set 0, 32-bit specialization constants, and push constants made
-// of 32-bit scalars, 64-bit integers and buffer references.
+// buffers and [Binding.Texels] of set 0, 32-bit specialization constants, and
+// push constants made of 32-bit scalars, 64-bit integers and buffer references.
 //
 // Parse checks the structure and the interface, not the function bodies. A
 // driver may crash on code that spirv-val would refuse.

@@ -56,10 +56,11 @@ func (f *modelFlags) load(ctx context.Context, inv *invocation, dir string) (*mo
 	if err != nil {
 		return nil, err
 	}
+	var options model.Options
 	if f.half {
-		return model.Load(ctx, dev, dir, model.WithPrecision(attention.Half))
+		options.Precision = attention.Half
 	}
-	return model.Load(ctx, dev, dir)
+	return model.Load(ctx, dev, dir, options)
 }
 
 func mebibytes(n int64) string { return fmt.Sprintf("%.1f MiB", float64(n)/(1<<20)) }

@@ -39,7 +39,7 @@ func New(ctx context.Context, dev *engine.Device, name, dir string) (*Live, erro
 	if l.tokenizer, err = tokenizer.Load(dir); err != nil {
 		return nil, err
 	}
-	if l.model, err = model.Load(ctx, dev, dir); err != nil {
+	if l.model, err = model.Load(ctx, dev, dir, model.Options{}); err != nil {
 		return nil, err
 	}
 	if l.model.Info().EncoderDecoder {
