@@ -113,7 +113,7 @@ func BenchmarkTimePerKey(b *testing.B) {
 
 func BenchmarkSharedPrefix(b *testing.B) {
 	for name, config := range map[string]attention.Config{"32-8-128": llama, "9-3-64": smolLM2} {
-		for _, batch := range []int{3, 4, 16} {
+		for _, batch := range []int{4, 5, 16} {
 			b.Run(fmt.Sprintf("%s/batch-%d", name, batch), func(b *testing.B) {
 				shared := trial.Case{Config: config, Sequences: reading(batch, 4096+64), SharedPrefix: 4096}
 				plain := shared

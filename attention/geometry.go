@@ -53,8 +53,8 @@ type geometry struct {
 	// On a GPU, many splits go to wideReduce, which exchanges through shared memory.
 	reduce, wideReduce reduction
 
-	// A workgroup of prefill costs about as much as this many subgroups of decode.
-	prefillCost int
+	// What a workgroup of each kernel costs for a key, in one unit.
+	decodeCost, prefillCost int
 	// The workgroups that fill the device, and the fewest keys worth a split.
 	decodeGroups, prefillGroups, leastSplit int
 	// CPU drivers deal workgroups to this many threads, in contiguous runs.
@@ -100,6 +100,7 @@ func newGeometry(info engine.Info, c *Config, s settings) (geometry, error) {
 		g.handover.TileKeys = g.tileKeys(info.Limits.SharedBytes, c)
 	}
 	g.fill(info)
+	g.price(s.texels.or(info.Features.Texels))
 	g.decodeGroups, g.prefillGroups = cmp.Or(s.decodeGroups, g.decodeGroups), cmp.Or(s.prefillGroups, g.prefillGroups)
 	err := g.chooseMatrices(info, c, s)
 	g.sizeAtoms(c.group())
@@ -150,7 +151,6 @@ func (g *geometry) forGPU(octets, group int, fit registers) {
 	team = min(kernel.CeilPow2(kernel.CeilDiv(octets, 2)), g.width)
 	rows := min(max(team/2, 1), max(fit.prefillOctets/kernel.CeilDiv(octets, team), 1), 4)
 	g.prefill = tiling{Width: widest, Team: team, Rows: rows, Step: fit.prefillStep}
-	g.prefillCost = widest / min(g.width, 32)
 }
 
 // widenDecode adds subgroups where one has too few teams for the rows. On one
@@ -196,7 +196,6 @@ func (g *geometry) forCPU(octets, group int, fit registers) {
 	if g.prefill.Rows*laneOctets > fit.prefillOctets/2 {
 		g.prefill.Step = 2
 	}
-	g.prefillCost = 2
 }
 
 // fill sets how much parallel work the device wants.
@@ -249,7 +248,21 @@ func (t *tiling) check(lanes int) error {
 
 func (g *geometry) decodeSubgroups() int { return g.decode.Width / g.width }
 
+// price counts subgroups on a GPU. On a CPU driver it counts rows, as measured:
+// prefill's cost a quarter more, and loading a key costs a few, or a dozen without texels.
+func (g *geometry) price(texels bool) {
+	if !g.onCPU {
+		g.decodeCost, g.prefillCost = g.decodeSubgroups(), widest/min(g.width, 32)
+		return
+	}
+	load := 12
+	if texels {
+		load = 2
+	}
+	g.decodeCost, g.prefillCost = load+g.decode.rows, load+g.prefill.rows*5/4
+}
+
 // prefersPrefill reports whether that many queries of one sequence go to prefill.
 func (g *geometry) prefersPrefill(queries, group int) bool {
-	return queries*g.decode.Tiles*g.decodeSubgroups() > g.prefillCost*g.prefill.groups(queries, group)
+	return queries*g.decode.Tiles*g.decodeCost > g.prefillCost*g.prefill.groups(queries, group)
 }
