@@ -2,6 +2,7 @@ package engine_test
 
 import (
 	"context"
+	"encoding/json"
 	"runtime"
 	"sync"
 	"sync/atomic"
@@ -290,4 +291,14 @@ func TestCancelledSubmitKeepsMemoryUntilTheWorkEnds(t *testing.T) {
 	assert.True(t, reused())
 	assert.Equal(t, 1, held.released)
 	assert.Equal(t, []byte{9, 9, 9, 9}, out)
+}
+
+func TestInfoSurvivesJSON(t *testing.T) {
+	want := enginetest.Device(t).Info()
+	text, err := json.Marshal(want)
+	require.NoError(t, err)
+	var got engine.Info
+	require.NoError(t, json.Unmarshal(text, &got))
+	assert.Equal(t, want, got)
+	assert.ErrorIs(t, json.Unmarshal([]byte(`{"Kind": "abacus"}`), &got), engine.ErrInvalid)
 }
