@@ -1,6 +1,7 @@
 package attention_test
 
 import (
+	"encoding/json"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -53,6 +54,7 @@ func TestBadOptions(t *testing.T) {
 		`unknown option "speed"`: {"speed": 11},
 		"want a bool":            {"shuffles": 1},
 		"want an int":            {"lanes": -1},
+		"is 2.5, want an int":    {"decode_step": 2.5},
 		"powers of two":          {"decode_step": 3},
 		"at most 128 lanes":      {"lanes": 256},
 		"teams within them":      {"prefill_team": 1024},
@@ -61,6 +63,30 @@ func TestBadOptions(t *testing.T) {
 		require.ErrorIs(t, err, engine.ErrInvalid)
 		assert.ErrorContains(t, err, want)
 	}
+}
+
+func TestConfigAndPathSurviveJSON(t *testing.T) {
+	config := attention.Config{QHeads: 2, HeadDim: 8, Masking: attention.Local, Window: 3, Position: attention.RotateHalf, Precision: attention.Full}
+	a, err := attention.New(enginetest.Device(t), config)
+	require.NoError(t, err)
+	type saved struct {
+		Config attention.Config
+		Path   attention.Path
+	}
+	text, err := json.Marshal(saved{config, a.Path()})
+	require.NoError(t, err)
+	assert.Contains(t, string(text), `"Masking":"local","Window":3,"Position":"rotate_half"`)
+
+	var got saved
+	require.NoError(t, json.Unmarshal(text, &got))
+	assert.Equal(t, config, got.Config)
+	again, err := attention.Instantiate(enginetest.Device(t), attention.Tuned, got.Config, got.Path.Options)
+	require.NoError(t, err)
+	assert.Equal(t, a.Path(), again.Path())
+
+	require.ErrorIs(t, json.Unmarshal([]byte(`{"Precision": "double"}`), &got.Config), engine.ErrInvalid)
+	_, err = json.Marshal(attention.Masking(9))
+	require.ErrorIs(t, err, engine.ErrInvalid)
 }
 
 func TestOptionsThatTheDeviceLacks(t *testing.T) {

@@ -36,8 +36,8 @@ type reduction struct {
 	Step  int `glsl:"STEP"`
 }
 
-// atOnce returns the splits that a workgroup loads together.
-func (r reduction) atOnce() int { return r.Width / r.Team * r.Step }
+// mostSplits returns the splits that a workgroup loads in four turns.
+func (r reduction) mostSplits() int { return 4 * r.Width / r.Team * r.Step }
 
 // A geometry is the shape of the kernels for one config on one device.
 type geometry struct {

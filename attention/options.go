@@ -3,6 +3,7 @@ package attention
 import (
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"strings"
 
@@ -57,14 +58,17 @@ func parseSettings(options Options) (s settings, err error) {
 		switch field := fields[name].(type) {
 		case *int:
 			n, ok := value.(int)
+			if number, isNumber := value.(float64); isNumber { // as JSON gives it
+				n, ok = int(number), number == math.Trunc(number) && math.Abs(number) <= largest
+			}
 			if !ok || n < 0 || n > largest {
-				return s, invalid("option %q is %v, want an int from 0 to %d", name, value, largest)
+				return s, invalid("option %q is %#v, want an int from 0 to %d", name, value, largest)
 			}
 			*field = n
 		case *choice:
 			on, ok := value.(bool)
 			if !ok {
-				return s, invalid("option %q is %v, want a bool", name, value)
+				return s, invalid("option %q is %#v, want a bool", name, value)
 			}
 			*field = chosen(on)
 		default:

@@ -10,6 +10,7 @@ const (
 	AsIntel        = "as Intel"
 	AsNVIDIA       = "as NVIDIA"
 	asMiscompiling = "as a GPU that gets shuffles wrong"
+	asMispairing   = "as a GPU that gets paired loads wrong"
 )
 
 const nvidia = 0x10de
@@ -21,7 +22,7 @@ type pretender struct {
 }
 
 func init() {
-	for name, vendor := range map[string]uint32{AsIntel: kernel.Intel, AsNVIDIA: nvidia, asMiscompiling: kernel.Intel} {
+	for name, vendor := range map[string]uint32{AsIntel: kernel.Intel, AsNVIDIA: nvidia, asMiscompiling: kernel.Intel, asMispairing: kernel.Intel} {
 		registry.factories[name] = pretender{name: name, vendor: vendor}
 	}
 }
@@ -34,6 +35,9 @@ func (p pretender) New(dev *engine.Device, config Config, options Options) (Impl
 	t, err := newTuned(p, dev, info, config, options)
 	if p.name == asMiscompiling && t.geometry.lanes > 0 {
 		t.geometry.decode.Rows = 1 // leaves heads unwritten
+	}
+	if p.name == asMispairing && t.geometry.lanes > 0 {
+		t.geometry.pairedTeam = 3 // FP8 decode then misses lanes in its sums
 	}
 	return t, err
 }

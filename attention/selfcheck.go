@@ -122,7 +122,8 @@ func (t *tuned) passes(c *selfCheck, file tuning.File) (bool, error) {
 }
 
 // agrees reports whether a path gives the portable kernels' results, on a step
-// that runs decode, prefill and the reduction. A path that the driver cannot
+// that runs decode, prefill and the reduction, and on a long FP8 decode, whose
+// kernels are shaped differently. A path that the driver cannot
 // compile does not agree.
 func (t *tuned) agrees(c *selfCheck) (bool, error) {
 	// Memory that the path fails to write must not hold the right values by
@@ -183,11 +184,52 @@ func (t *tuned) runSelfCheck(c *selfCheck, s settings) (result []float32, tolera
 	if err != nil {
 		return nil, 0, err
 	}
-	rec := dev.Record()
-	a.Forward(rec, plan, args)
-	if err := errors.Join(rec.Submit(ctx), rec.Close()); err != nil {
+	if result, err = attendOnce(ctx, a, plan, args); err != nil {
 		return nil, 0, err
 	}
-	result, err = args.Out.Floats(ctx)
-	return result, a.Tolerance(engine.F16, engine.F16), err
+
+	splits := t.geometry.reduce.mostSplits() + 1
+	keys := 8*splits + 3
+	args = Args{
+		Q: noise(engine.F16, 4, 1, config.QHeads, config.HeadDim), Out: noise(engine.F32, math.NaN(), 1, config.QHeads, config.ValueDim),
+		K: noise(engine.F16, 1, keys, config.KVHeads, config.HeadDim), V: noise(engine.F16, 1, keys, config.KVHeads, config.ValueDim),
+	}
+	if err != nil {
+		return nil, 0, err
+	}
+	decoded, err := decodeFP8(ctx, a, args, splits)
+	return append(result, decoded...), a.Tolerance(engine.F16, engine.F16), err
+}
+
+// decodeFP8 stores args' keys and values in a new E4M3 cache, and attends to them.
+func decodeFP8(ctx context.Context, a *Attention, args Args, splits int) (result []float32, err error) {
+	c, keys := a.Config(), args.K.Dim(0)
+	cache, err := paged.New(a.dev, paged.Config{
+		Layers: 1, KVHeads: c.KVHeads, HeadDim: c.HeadDim, ValueDim: c.ValueDim, Type: engine.E4M3,
+		BlockSize: preferredBlockSize, Blocks: kernel.CeilDiv(keys, preferredBlockSize),
+	})
+	if err != nil {
+		return nil, err
+	}
+	defer func() { err = errors.Join(err, cache.Close()) }()
+	batch, err := cache.Append(cache.NewSequence().Tokens(keys).Queries(1))
+	if err != nil {
+		return nil, err
+	}
+	defer batch.Abort()
+	plan, err := a.Plan(batch, Splits(splits))
+	if err != nil {
+		return nil, err
+	}
+	args.Layer = cache.Layer(0)
+	return attendOnce(ctx, a, plan, args)
+}
+
+func attendOnce(ctx context.Context, a *Attention, plan *Plan, args Args) ([]float32, error) {
+	rec := a.dev.Record()
+	a.Forward(rec, plan, args)
+	if err := errors.Join(rec.Submit(ctx), rec.Close()); err != nil {
+		return nil, err
+	}
+	return args.Out.Floats(ctx)
 }

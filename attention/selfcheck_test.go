@@ -36,11 +36,13 @@ func TestSelfCheckRunsOnceForEachShape(t *testing.T) {
 
 func TestAPathThatFailsItsSelfCheckIsNotUsed(t *testing.T) {
 	dev := enginetest.Open(t, engine.Options{})
-	a, err := Instantiate(dev, asMiscompiling, Config{QHeads: 3, KVHeads: 1, HeadDim: 8}, nil)
-	require.NoError(t, err)
-	assert.Equal(t, "32 lanes through shared memory", a.Path().Name)
-	if dev.Info().Features.Shuffle {
-		assert.ErrorContains(t, a.Warning(), "disagrees with the portable kernels")
+	for name, dim := range map[string]int{asMiscompiling: 8, asMispairing: 48} {
+		a, err := Instantiate(dev, name, Config{QHeads: 3, KVHeads: 1, HeadDim: dim}, nil)
+		require.NoError(t, err)
+		assert.Equal(t, "32 lanes through shared memory", a.Path().Name, name)
+		if dev.Info().Features.Shuffle {
+			assert.ErrorContains(t, a.Warning(), "disagrees with the portable kernels", name)
+		}
 	}
 }
 

@@ -130,8 +130,7 @@ func (t *tuned) kernelFor(queries int) kind {
 // reducesWide reports whether a subgroup would take too many turns over that
 // many splits. In deterministic mode a row's kernel cannot depend on its batch.
 func (t *tuned) reducesWide(splits int) bool {
-	const mostTurns = 4
-	return t.geometry.wideReduce.Width > 0 && splits > mostTurns*t.geometry.reduce.atOnce() && !t.config.Deterministic
+	return t.geometry.wideReduce.Width > 0 && splits > t.geometry.reduce.mostSplits() && !t.config.Deterministic
 }
 
 // path returns every choice that was made.
@@ -146,8 +145,8 @@ func (t *tuned) multipliesInHalf(query, cache engine.DType) bool {
 	return t.geometry.hasMatrices() && (fits || t.settings.halfPrecision.or(t.config.Precision == Half))
 }
 
-// Path returns the kernel path of the Tuned implementation, with every choice in
-// its Options. For another implementation it has only that one's name.
+// Path returns the kernel path of the Tuned implementation, with Options that
+// select it again. For another implementation it has only that one's name.
 func (a *Attention) Path() Path {
 	if t, ok := a.impl.(*tuned); ok {
 		return t.path()

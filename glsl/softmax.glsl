@@ -83,14 +83,14 @@ void loadQuery(uint r, Row row, float gain) {
 }
 
 // FOR_EACH_STEP runs its body for `first` in strides over the keys. If the body
-// reads STEP_BLOCKS and whole strides fill a block, it looks each block up once;
+// reads STEP_BLOCKS and pairs of strides fill a block, it looks each block up once;
 // else it starts on a multiple of STEP if that keeps each step in one block. The
 // tests come last because Lavapipe would run the body once more with every lane
 // off, and would follow the null addresses that it loaded then.
 #define FOR_EACH_STEP(STRIDE, STEP_BLOCKS, BODY)                                  \
     if (keysBegin < keysEnd) {                                                    \
         byBlocks = STEP_BLOCKS;                                                   \
-        if (BLOCK_SIZE % (STRIDE) != 0) byBlocks = false;                         \
+        if (BLOCK_SIZE % (2 * (STRIDE)) != 0) byBlocks = false;                   \
         int first = keysBegin & -int(byBlocks ? STRIDE : STEP_IN_ONE_BLOCK ? STEP : 1); \
         [[dont_unroll]] do {                                                      \
             int end = keysEnd;                                                    \

@@ -102,7 +102,7 @@ func (m *Module) Name() string { return m.name }
 // Code returns the SPIR-V words. The entry point is "main".
 func (m *Module) Code() []uint32 { return slices.Clone(m.code) }
 
-// Bindings returns the storage buffers, used or not, in order of index.
+// Bindings returns the buffers, used or not, in order of index.
 func (m *Module) Bindings() []Binding {
 	bindings := slices.Clone(m.bindings)
 	for i := range bindings {
