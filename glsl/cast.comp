@@ -45,7 +45,7 @@ uvec4 product(uvec4 magnitude, uint factor) {
     if (DECODING && TARGET_TYPE != F16) {
         vec4 steps = x * uintBitsToFloat(min(factor, floatBitsToUint(powerOfTwo(-100))) + SUBNORMAL_EXPONENT);
         bvec4 isSubnormal = lessThanEqual(steps, vec4(SMALLEST_NORMAL_BITS));
-        bits = mix(bits, uvec4(ivec4(roundEven(steps))), isSubnormal);
+        bits = mix(bits, nearestWhole(steps), isSubnormal);
     }
     return bits;
 }

@@ -24,6 +24,16 @@ uvec4 shiftToNearestEven(uvec4 x, uvec4 shift) {
     return (x + (uvec4(1) << (shift - 1)) - 1 + ((x >> shift) & 1)) >> shift;
 }
 
+// nearestWhole rounds a number from 0 to 2^23, with ties to even, which not
+// every driver's roundEven does.
+uvec4 nearestWhole(vec4 x) {
+    vec4 whole = floor(x);
+    // Past 2^23 a float's low bits are its value. Lavapipe would convert lane by lane.
+    ivec4 count = floatBitsToInt(whole + 8388608.0) - floatBitsToInt(8388608.0);
+    ivec4 toHalf = floatBitsToInt(0.5) - floatBitsToInt(x - whole) - (count & 1);
+    return uvec4(count - (toHalf >> 31));
+}
+
 // encodeMagnitude rounds to nearest even. It takes the bits of a number that is
 // neither negative nor NaN. f16 and FP8 saturate.
 uvec4 encodeMagnitude(uint type, uvec4 bits) {
@@ -36,9 +46,7 @@ uvec4 encodeMagnitude(uint type, uvec4 bits) {
     bits = min(bits, floatBitsToUint(largestValue(type)));
     uvec4 exponent = max(bits & INFINITY_BITS, smallest);
     vec4 steps = uintBitsToFloat(bits) * uintBitsToFloat(((254 + mantissa) << 23) - exponent);
-    // Past 2^23 a float's low bits are its value. Lavapipe would convert lane by lane.
-    uvec4 count = floatBitsToUint(roundEven(steps) + 8388608.0) - floatBitsToUint(8388608.0);
-    return count + (exponent >> (23 - mantissa)) - (smallest >> (23 - mantissa));
+    return nearestWhole(steps) + (exponent >> (23 - mantissa)) - (smallest >> (23 - mantissa));
 }
 
 // encode returns one code per component. NaN stays NaN.

@@ -37,18 +37,21 @@ func TestUnknownBuiltin(t *testing.T) {
 	assert.ErrorContains(t, err, `"nothing.FAST"`)
 }
 
-func usesTrigonometry(m *Module) bool {
-	const opExtInst, sin, tan = 12, 13, 15 // GLSL.std.450 has Sin, Cos and Tan in a row
-	return slices.ContainsFunc(instructions(m.Code(), opExtInst), func(in []uint32) bool { return in[4] >= sin && in[4] <= tan })
+func usesLooseFunctions(m *Module) bool {
+	const opExtInst, round, roundEven, sin, cos, tan = 12, 1, 2, 13, 14, 15 // of GLSL.std.450
+	return slices.ContainsFunc(instructions(m.Code(), opExtInst), func(in []uint32) bool {
+		return slices.Contains([]uint32{round, roundEven, sin, cos, tan}, in[4])
+	})
 }
 
 // Vulkan bounds the error of sin and cos only within [-pi, pi], and loosely even there.
-func TestBuiltinsAvoidTrigonometry(t *testing.T) {
-	for function, want := range map[string]bool{"sin": true, "cos": true, "exp2": false} {
+// Lavapipe gets roundEven's ties wrong when its vectors are wider than the CPU's.
+func TestBuiltinsAvoidLooseFunctions(t *testing.T) {
+	for function, want := range map[string]bool{"sin": true, "cos": true, "round": true, "roundEven": true, "exp2": false} {
 		m := compile(t, "layout(binding = 0) buffer B { float x; }; void main() { x = "+function+"(x); }")
-		require.Equal(t, want, usesTrigonometry(m), function)
+		require.Equal(t, want, usesLooseFunctions(m), function)
 	}
 	eachBuiltin(t, func(t *testing.T, m *Module) {
-		assert.False(t, usesTrigonometry(m), "take angles from a table that the host computes")
+		assert.False(t, usesLooseFunctions(m), "take angles from the host, and round with formats.glsl")
 	})
 }

@@ -30,6 +30,7 @@ func TestRequestsShareForkAndLeave(t *testing.T) {
 		for {
 			require.NoError(t, l.Tick(t.Context()))
 			if s := l.Scene(); s.Running() == 0 {
+				require.NoError(t, l.Tick(t.Context())) // drops a request that failed since the last
 				return l.Scene()
 			}
 			time.Sleep(time.Millisecond)
