@@ -66,7 +66,7 @@ func (f *forward) specialize() {
 		Geometry:   f.store.Geometry(), Rotary: f.rotation.Rotary,
 		QueryType: f.q.Type, QueryAligned: f.q.Aligned(),
 		Piecewise: pieces > 1 && !addresses, addresses: addresses, FastUnpack: t.fastUnpack,
-		texels:  !addresses && t.settings.texels.or(t.geometry.onCPU) && f.store.HasTexels(),
+		texels:  !addresses && t.geometry.texels && f.store.HasTexels(),
 		Softcap: t.config.Softcap > 0, ALiBi: t.config.Slopes != nil, Mask: f.Mask != nil, Tree: f.plan.trees != nil,
 		BiasType: typeOf(f.Bias), RelativeType: typeOf(f.RelativeBias),
 	}

@@ -42,8 +42,9 @@ func (r reduction) mostSplits() int { return 4 * r.Width / r.Team * r.Step }
 // A geometry is the shape of the kernels for one config on one device.
 type geometry struct {
 	onCPU           bool
-	width           int // of a subgroup, or of what stands in for one
-	lanes           int // width, or 0 to exchange through shared memory
+	texels          bool // stores that have texels are read through them
+	width           int  // of a subgroup, or of what stands in for one
+	lanes           int  // width, or 0 to exchange through shared memory
 	decode, prefill tiling
 	rowTeams        int // of decode's teams, how many share out the rows
 	pairedTeam      int // decode's team if it can load FP8 two octets at once, or 0
@@ -76,6 +77,7 @@ func newGeometry(info engine.Info, c *Config, s settings) (geometry, error) {
 	}
 	octets := kernel.CeilDiv(max(c.HeadDim, c.ValueDim), kvstore.Octet)
 	g.onCPU = info.Kind == engine.CPU && g.width <= widestCPU
+	g.texels = info.Features.Texels && s.texels.or(g.onCPU)
 	fit := g.registers(info)
 	if g.onCPU {
 		g.forCPU(octets, c.group(), fit)
@@ -100,7 +102,7 @@ func newGeometry(info engine.Info, c *Config, s settings) (geometry, error) {
 		g.handover.TileKeys = g.tileKeys(info.Limits.SharedBytes, c)
 	}
 	g.fill(info)
-	g.price(s.texels.or(info.Features.Texels))
+	g.price()
 	g.decodeGroups, g.prefillGroups = cmp.Or(s.decodeGroups, g.decodeGroups), cmp.Or(s.prefillGroups, g.prefillGroups)
 	err := g.chooseMatrices(info, c, s)
 	g.sizeAtoms(c.group())
@@ -250,13 +252,13 @@ func (g *geometry) decodeSubgroups() int { return g.decode.Width / g.width }
 
 // price counts subgroups on a GPU. On a CPU driver it counts rows, as measured:
 // prefill's cost a quarter more, and loading a key costs a few, or a dozen without texels.
-func (g *geometry) price(texels bool) {
+func (g *geometry) price() {
 	if !g.onCPU {
 		g.decodeCost, g.prefillCost = g.decodeSubgroups(), widest/min(g.width, 32)
 		return
 	}
 	load := 12
-	if texels {
+	if g.texels {
 		load = 2
 	}
 	g.decodeCost, g.prefillCost = load+g.decode.rows, load+g.prefill.rows*5/4

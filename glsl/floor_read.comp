@@ -12,22 +12,15 @@ layout(constant_id = 2) const uint PASSES = 1;
 
 layout(push_constant) uniform Parameters { uint keyBlock, valueBlock; }; // in quads
 layout(binding = 0) restrict readonly buffer Blocks { uint blocks[]; };
-#ifdef TEXEL
-DEFINE_TEXELS(1, Keys, key)
-DEFINE_TEXELS(2, Values, value)
-#else
-layout(binding = 1) restrict readonly buffer Keys { uvec4 keys[]; };
-layout(binding = 2) restrict readonly buffer Values { uvec4 values[]; };
-uvec4 keyQuads(uint at) { return keys[at]; }
-uvec4 valueQuads(uint at) { return values[at]; }
-#endif
+DEFINE_READABLE(1, Keys, key)
+DEFINE_READABLE(2, Values, value)
 layout(binding = 3) restrict writeonly buffer Result { uint result; };
 
 void main() {
     uint block = blocks[gl_WorkGroupID.y], at = gl_WorkGroupID.x * PASSES * LOADS * WIDTH + gl_LocalInvocationID.x;
     uvec4 sum = uvec4(0);
     [[dont_unroll]] for (uint pass = 0; pass < PASSES; pass++) UNROLLED(i, LOADS) {
-        sum ^= keyQuads(block * keyBlock + min(at, keyBlock - 1)) ^ valueQuads(block * valueBlock + min(at, valueBlock - 1));
+        sum ^= READ(keyQuads, block * keyBlock + min(at, keyBlock - 1)) ^ READ(valueQuads, block * valueBlock + min(at, valueBlock - 1));
         at += WIDTH;
     }
     // The store keeps the loads alive, and all but never happens.

@@ -15,6 +15,7 @@ import (
 
 	"github.com/vkattn/vkattn/engine"
 	"github.com/vkattn/vkattn/internal/kernel"
+	"github.com/vkattn/vkattn/internal/trial"
 	"github.com/vkattn/vkattn/model"
 )
 
@@ -63,15 +64,6 @@ func decodeStep(b *testing.B, g *model.Generator, batch int) time.Duration {
 	return least
 }
 
-type floorSpec struct {
-	Width  int `glsl:"WIDTH"`
-	Loads  int `glsl:"LOADS"`
-	Passes int `glsl:"PASSES"`
-	texels bool
-}
-
-func (s floorSpec) Module() kernel.Module { return kernel.Module{Name: "floor_read", Texels: s.texels} }
-
 // readFloors returns variants of a kernel that reads so many bytes and does nothing else.
 func readFloors(b *testing.B, dev *engine.Device, bytes int64) (floors []*engine.Recording) {
 	const blockQuads, pieceBytes = 4096, 64 << 20
@@ -94,7 +86,9 @@ func readFloors(b *testing.B, dev *engine.Device, bytes int64) (floors []*engine
 	}
 	for variant := range 8 {
 		loads := 1 << (variant / 2)
-		pipeline, err := kernel.Pipeline(dev, floorSpec{width, loads, blockQuads / (width * loads), variant%2 == 1 && dev.Info().Features.Texels})
+		pipeline, err := kernel.Pipeline(dev, trial.ReadFloorSpec{
+			Width: width, Loads: loads, Passes: blockQuads / (width * loads), Texels: variant%2 == 1 && dev.Info().Features.Texels,
+		})
 		require.NoError(b, err)
 		rec := dev.Record()
 		for at := int64(0); at < data.Bytes(); at += pieceBytes {

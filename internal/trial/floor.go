@@ -15,11 +15,12 @@ import (
 // least time of any of them.
 const FloorVariants = 4
 
-type readFloorSpec struct {
+// A ReadFloorSpec is one shape of the kernel that only reads.
+type ReadFloorSpec struct {
 	Width  int `glsl:"WIDTH"`
 	Loads  int `glsl:"LOADS"`
 	Passes int `glsl:"PASSES"`
-	texels bool
+	Texels bool
 }
 
 type multiplyFloorSpec struct {
@@ -28,8 +29,9 @@ type multiplyFloorSpec struct {
 	Passes int `glsl:"PASSES"`
 }
 
-func (s readFloorSpec) Module() kernel.Module {
-	return kernel.Module{Name: "floor_read", Texels: s.texels}
+// Module implements [kernel.Spec].
+func (s ReadFloorSpec) Module() kernel.Module {
+	return kernel.Module{Name: "floor_read", Texels: s.Texels}
 }
 
 func (multiplyFloorSpec) Module() kernel.Module { return kernel.Module{Name: "floor_multiply"} }
@@ -57,9 +59,9 @@ func (t *Trial) RecordReadFloor(rec *engine.Recording, variant int) {
 	store := t.store()
 	g := store.Geometry()
 	keyQuads, valueQuads := max(g.KeyBlockStride*g.Type.Size()/16, 1), max(g.ValueBlockStride*g.Type.Size()/16, 1)
-	spec := readFloorSpec{Width: t.floorWidth(), Loads: 1 << variant}
+	spec := ReadFloorSpec{Width: t.floorWidth(), Loads: 1 << variant}
 	if t.dev.Info().Features.Texels { // either way to read may be the faster
-		spec.Loads, spec.texels = 2<<(variant/2), variant%2 == 1
+		spec.Loads, spec.Texels = 2<<(variant/2), variant%2 == 1
 	}
 	parts := kernel.CeilDiv(max(keyQuads, valueQuads), 4096)
 	spec.Passes = kernel.CeilDiv(max(keyQuads, valueQuads), parts*spec.Width*spec.Loads)
