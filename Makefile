@@ -3,7 +3,7 @@
 require := tools/setup/require
 sample := testdata/smollm2_layer.safetensors
 
-.PHONY: run viewer test build dist compare generate lint go device
+.PHONY: run viewer test build dist compare generate lint api release-baseline go device
 .NOTPARALLEL:
 
 # Runs a real model's tensors through the paged cache and compares with PyTorch.
@@ -46,6 +46,17 @@ generate: go
 
 lint: go
 	@bash .ci/lint
+
+# Fails if an exported name of the last release is gone or has changed.
+api: go
+	go -C tools/api test .
+	go -C tools/api run .
+
+# At a release, records its names, flags, JSON fields and saved sequences as those to keep.
+release-baseline: api device
+	go test -count=1 -run 'TestReleased(Flags|JSON)' ./tools/vkattn
+	go -C tools/api run . -renew
+	go test -count=1 -run TestReleased ./paged ./tools/vkattn -renew
 
 go:
 	@$(require) go
