@@ -3,7 +3,6 @@ package atomicfile
 
 import (
 	"bufio"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
@@ -28,6 +27,10 @@ var (
 // that replaces path once it is on disk, so a failure leaves any earlier file
 // as it was and nothing else behind. The writer is buffered.
 //
+// A killed process leaves its temporary file, which the next Write to the same
+// folder removes. That takes a listing of the folder, and file locks that all
+// of its writers see.
+//
 // A replaced file keeps its permissions. A symbolic link stays a link, and its
 // target is replaced. Devices, pipes and open descriptors such as /dev/stdout
 // cannot be replaced and are written in place.
@@ -44,6 +47,16 @@ func WriteBytes(path string, data []byte) error {
 		_, err := w.Write(data)
 		return err
 	})
+}
+
+// WriteVia is Write for a plain file in a folder where no other name may ever
+// appear. The temporary file lies in scratch, a folder on the same file system.
+func WriteVia(scratch, path string, fill func(io.Writer) error) error {
+	err := replace(scratch+string(filepath.Separator), path, nil, fill)
+	if err != nil {
+		return fmt.Errorf("writing %s: %w", path, err)
+	}
+	return nil
 }
 
 func write(path string, fill func(io.Writer) error) error {
@@ -64,7 +77,8 @@ func write(path string, fill func(io.Writer) error) error {
 	if old != nil && (!old.Mode().IsRegular() || namesDescriptor(target)) {
 		return writeInPlace(path, old, fill)
 	}
-	return replace(target, old, fill)
+	folder, _ := filepath.Split(target)
+	return replace(folder, target, old, fill)
 }
 
 // followLinks finds the name that path leads to, which need not exist yet. It
@@ -108,24 +122,21 @@ func writeInPlace(path string, info fs.FileInfo, fill func(io.Writer) error) err
 	return errors.Join(buffered(file, fill), cause(file.Close()))
 }
 
-func replace(path string, old fs.FileInfo, fill func(io.Writer) error) error {
-	folder, _ := filepath.Split(path)
-	temporary := folder + ".partial-" + rand.Text()
+// replace fills a draft in folder, and renames it to path.
+func replace(folder, path string, old fs.FileInfo, fill func(io.Writer) error) error {
+	discardAbandoned(folder) // first, since this file may need their space
+	draft := claimDraft(folder)
+	defer draft.discard() // also when fill panics
+
 	permissions := fs.FileMode(0o666) // less the umask, as for any new file
 	if old != nil {
 		permissions = old.Mode().Perm()
 	}
-	file, err := os.OpenFile(temporary, os.O_WRONLY|os.O_CREATE|os.O_EXCL, permissions)
+	file, err := os.OpenFile(draft.path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, permissions)
 	if err != nil {
 		return fmt.Errorf("creating a file in %s: %w", filepath.Clean(folder), cause(err))
 	}
-	renamed := false
-	defer func() { // also when fill panics
-		if !renamed {
-			_ = file.Close()
-			_ = os.Remove(temporary)
-		}
-	}()
+	defer func() { _ = file.Close() }()
 	if old != nil {
 		// This undoes the umask. Some file systems have no permissions to set.
 		_ = file.Chmod(permissions)
@@ -136,11 +147,7 @@ func replace(path string, old fs.FileInfo, fill func(io.Writer) error) error {
 	if err := errors.Join(cause(file.Sync()), cause(file.Close())); err != nil {
 		return err
 	}
-	if err := os.Rename(temporary, path); err != nil {
-		return cause(err)
-	}
-	renamed = true
-	return nil
+	return cause(os.Rename(draft.path, path))
 }
 
 func buffered(file *os.File, fill func(io.Writer) error) error {

@@ -43,7 +43,9 @@ func TestFailureKeepsTheEarlierFile(t *testing.T) {
 	failMidway := func(w io.Writer) error {
 		_, err := w.Write(make([]byte, 1<<20))
 		require.NoError(t, err)
-		assert.Equal(t, "earlier", contents(t, ".")["out"])
+		earlier, err := os.ReadFile("out")
+		require.NoError(t, err)
+		assert.Equal(t, "earlier", string(earlier))
 		return failure
 	}
 	require.ErrorIs(t, atomicfile.Write("out", failMidway), failure)

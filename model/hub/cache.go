@@ -1,7 +1,6 @@
 package hub
 
 import (
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
@@ -9,6 +8,8 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+
+	"github.com/vkattn/vkattn/internal/atomicfile"
 )
 
 // Shared caches rely on the umask to decide who else may read and write.
@@ -111,18 +112,10 @@ func (c repoCache) writeAtomically(path string, content io.Reader) error {
 	if err := os.MkdirAll(filepath.Dir(path), folderMode); err != nil {
 		return err
 	}
-	draft, err := os.OpenFile(filepath.Join(c.dir, rand.Text()+".tmp"), os.O_WRONLY|os.O_CREATE|os.O_EXCL, fileMode)
-	if err != nil {
+	return atomicfile.WriteVia(c.dir, path, func(w io.Writer) error {
+		_, err := io.Copy(w, content)
 		return err
-	}
-	_, err = io.Copy(draft, content)
-	if err = errors.Join(err, draft.Close()); err == nil {
-		err = os.Rename(draft.Name(), path)
-	}
-	if err != nil {
-		return errors.Join(err, os.Remove(draft.Name()))
-	}
-	return nil
+	})
 }
 
 // cacheError explains a failure of the file system. It passes nil through.
