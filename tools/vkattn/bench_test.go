@@ -49,6 +49,7 @@ func TestCheckReportsEveryOutcome(t *testing.T) {
 	require.NoError(t, err)
 	require.Contains(t, report, "ok: 5 checks")
 	require.Contains(t, report, "GFLOP/s")
+	require.Contains(t, report, "rounding of a 16-bit output is discounted")
 
 	report, err = run(checker{path: "portable", cases: []checkCase{bad, good}})
 	require.ErrorContains(t, err, "1 of 5 checks failed")

@@ -26,15 +26,20 @@ type checkResult struct {
 	Error     string     `json:"error,omitempty"`
 }
 
+// errorMeasure tells the reader of a report what its errors mean.
+const errorMeasure = "An error is the largest difference from the reference, over the largest |V| that the row sees. " +
+	"The rounding of a 16-bit output is discounted, so its error can be 0."
+
 type checkReport struct {
 	build
-	Device    deviceReport   `json:"device"`
-	Validated bool           `json:"validated"`
-	Checks    []checkResult  `json:"checks"`
-	Bench     []bench.Result `json:"bench"`
-	Warnings  []string       `json:"warnings"`
-	Seconds   float64        `json:"seconds"`
-	Passed    bool           `json:"passed"`
+	Device       deviceReport   `json:"device"`
+	Validated    bool           `json:"validated"`
+	Checks       []checkResult  `json:"checks"`
+	ErrorMeasure string         `json:"error_measure"`
+	Bench        []bench.Result `json:"bench"`
+	Warnings     []string       `json:"warnings"`
+	Seconds      float64        `json:"seconds"`
+	Passed       bool           `json:"passed"`
 }
 
 // A checker is the list of what to check.
@@ -57,7 +62,7 @@ func (c *checker) run(ctx context.Context, inv *invocation) error {
 	if err != nil {
 		return err
 	}
-	r := &checkReport{build: thisBuild(), Device: newDeviceReport(dev.Info(), true), Validated: inv.validate}
+	r := &checkReport{build: thisBuild(), Device: newDeviceReport(dev.Info(), true), Validated: inv.validate, ErrorMeasure: errorMeasure}
 	paths := slices.DeleteFunc(attention.Paths(dev.Info()), func(p attention.Path) bool { return !strings.Contains(p.Name, c.path) })
 	if len(paths) == 0 {
 		return usagef("no kernel path has %q in its name; there are %q", c.path, r.Device.Paths)
@@ -114,6 +119,7 @@ func (r *checkReport) write(w io.Writer) {
 	for _, c := range r.Checks {
 		fmt.Fprintf(w, "%s\t%.1e\t%g\t%s\t%s\n", outcome(c.Passed), c.MaxError, c.Tolerance, c.Path, c.Case)
 	}
+	fmt.Fprintf(w, "\n%s\n", r.ErrorMeasure)
 	for _, c := range r.Checks {
 		if c.Error != "" {
 			fmt.Fprintf(w, "\n%s: %s: %s\n", c.Path, c.Case, c.Error)

@@ -189,13 +189,17 @@ func (c *completion) read(stream iter.Seq2[int32, error], words *tokenizer.Token
 			fmt.Fprintln(live)
 			return err
 		}
-		switch c.OutputIDs = append(c.OutputIDs, id); {
+		c.OutputIDs = append(c.OutputIDs, id)
+		switch {
 		case decoder != nil:
-			fmt.Fprint(both, decoder.Add(id))
+			_, err = fmt.Fprint(both, decoder.Add(id))
 		case len(c.OutputIDs) > 1:
-			fmt.Fprintf(live, ",%d", id)
+			_, err = fmt.Fprintf(live, ",%d", id)
 		default:
-			fmt.Fprint(live, id)
+			_, err = fmt.Fprint(live, id)
+		}
+		if err != nil {
+			return err
 		}
 	}
 	if decoder != nil {

@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"flag"
@@ -60,12 +61,16 @@ func execute(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 		printOverview(stderr)
 		return exitUsage
 	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	out := &output{to: stdout, stop: cancel}
+
 	name, args := args[0], args[1:]
 	switch name {
 	case "help", "-h", "-help", "--help":
 		if len(args) == 0 {
-			printOverview(stdout)
-			return exitOK
+			printOverview(out)
+			return report(ctx, stderr, "help", out.err)
 		}
 		name, args = args[0], []string{"--help"}
 	case "-version", "--version":
@@ -78,14 +83,19 @@ func execute(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 		return exitUsage
 	}
 
-	err := table[i].run(ctx, args, stdout, stderr)
+	err := table[i].run(ctx, args, out, stderr)
+	return report(ctx, stderr, name, cmp.Or(out.err, err))
+}
+
+// report prints how the named command failed, if it did, and returns the exit code.
+func report(ctx context.Context, stderr io.Writer, name string, err error) int {
 	switch {
 	case err == nil:
 		return exitOK
 	case errors.As(err, new(usageError)):
 		fmt.Fprintf(stderr, "vkattn %s: %s\nRun 'vkattn %[1]s --help' for its usage.\n", name, message(err))
 		return exitUsage
-	case ctx.Err() != nil:
+	case ctx.Err() != nil && !errors.Is(err, errOutput):
 		fmt.Fprintf(stderr, "vkattn %s: interrupted\n", name)
 	default:
 		fmt.Fprintf(stderr, "vkattn %s: %s\n", name, message(err))

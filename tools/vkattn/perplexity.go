@@ -9,10 +9,6 @@ import (
 	"math"
 	"os"
 	"slices"
-	"strings"
-
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"github.com/vkattn/vkattn/engine"
 	"github.com/vkattn/vkattn/internal/kernel"
@@ -42,24 +38,15 @@ func setupPerplexity(flags *flag.FlagSet) action {
 	return f.run
 }
 
-// readText reads UTF-8, or UTF-16 with a byte-order mark. Line ends become "\n",
-// so that a text scores the same on every system.
-func readText(path string) (string, error) {
-	data, err := os.ReadFile(path)
-	if err == nil {
-		data, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), data)
-	}
-	return strings.ReplaceAll(string(data), "\r\n", "\n"), err
-}
-
 func (f *perplexityFlags) run(ctx context.Context, inv *invocation) error {
 	if f.path == "" {
 		return usagef("give a --text FILE")
 	}
-	text, err := readText(f.path)
+	text, err := interruptible(ctx, func() (*os.File, error) { return os.Open(f.path) })
 	if err != nil {
 		return err
 	}
+	defer func() { _ = text.Close() }()
 	dir, err := f.resolve(ctx, inv)
 	if err != nil {
 		return err
@@ -68,7 +55,7 @@ func (f *perplexityFlags) run(ctx context.Context, inv *invocation) error {
 	if err != nil {
 		return err
 	}
-	ids, err := words.Encode(text, tokenizer.WithSpecial)
+	ids, err := interruptible(ctx, func() ([]int32, error) { return encodeStart(words, text, f.maxTokens, firstReadBytes) })
 	if err != nil {
 		return fmt.Errorf("%s: %w", f.path, err)
 	} else if len(ids) < 2 {
@@ -78,7 +65,7 @@ func (f *perplexityFlags) run(ctx context.Context, inv *invocation) error {
 	if err != nil {
 		return err
 	}
-	result, err := f.score(ctx, inv, m, ids[:min(len(ids), f.maxTokens)])
+	result, err := f.score(ctx, inv, m, ids)
 	if err != nil {
 		return err
 	}
