@@ -11,7 +11,7 @@ import (
 )
 
 // A tiling is how a kernel spreads rows, dimensions and keys over a workgroup.
-// glsl/softmax.glsl explains the terms.
+// glsl/attention/softmax.glsl explains the terms.
 type tiling struct {
 	Width int `glsl:"WIDTH"`
 	Team  int `glsl:"TEAM"`
@@ -23,13 +23,13 @@ type tiling struct {
 	rows   int // in a workgroup
 }
 
-// A handover is how prefill's teams come by the keys: see glsl/prefill.comp.
+// A handover is how prefill's teams come by the keys: see glsl/attention/prefill.comp.
 type handover struct {
 	TileKeys int  `glsl:"TILE_KEYS"`
 	Relay    bool `glsl:"RELAY"`
 }
 
-// A reduction is how glsl/reduce.comp spreads a row's splits over a workgroup.
+// A reduction is how glsl/attention/reduce.comp spreads a row's splits over a workgroup.
 type reduction struct {
 	Width int `glsl:"WIDTH"`
 	Team  int `glsl:"TEAM"`

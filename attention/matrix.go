@@ -33,7 +33,7 @@ func (g *geometry) addMatrices(info engine.Info, c *Config) {
 	if info.Kind == engine.CPU { // it emulates each multiplication, which takes long to compile
 		step = max(step/2, tile.N, tile.K, 8*g.lanes/tile.M)
 	}
-	// These are in bytes, as glsl/prefill_matrix.comp lays them out.
+	// These are in bytes, as glsl/attention/prefill_matrix.comp lays them out.
 	keyLine, rowLine := 2*kernel.RoundUp(c.HeadDim, tile.K)+16, max(4*step, 4*tile.N+2*step)+16
 	keysAndValues := step*keyLine + kernel.RoundUp(c.ValueDim, tile.N)*(2*step+16)
 	for subgroups := 4; subgroups > 0; subgroups /= 2 {

@@ -10,7 +10,7 @@ import (
 	"github.com/vkattn/vkattn/internal/kernel"
 )
 
-// An item is one atom over one split of its keys: Item in glsl/work.glsl.
+// An item is one atom over one split of its keys: Item in glsl/attention/work.glsl.
 type item struct {
 	row, tokens, position, table int32
 	begin, end, partial, splits  int32

@@ -6,7 +6,7 @@ import (
 	"github.com/vkattn/vkattn/internal/kvstore"
 )
 
-// resultSpec holds the constants of glsl/state.glsl.
+// resultSpec holds the constants of glsl/attention/state.glsl.
 type resultSpec struct {
 	QueryHeads int          `glsl:"QUERY_HEADS"`
 	Type       engine.DType `glsl:"OUTPUT_TYPE"`
@@ -22,7 +22,7 @@ type reduceSpec struct {
 	ValueDim int `glsl:"VALUE_DIM"`
 }
 
-// softmaxSpec holds the constants of glsl/softmax.glsl and its includes.
+// softmaxSpec holds the constants of glsl/attention/softmax.glsl and its includes.
 type softmaxSpec struct {
 	resultSpec
 	kvstore.Geometry

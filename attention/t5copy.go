@@ -43,7 +43,7 @@ func (s strided) view(at, size headBox, tail, unit int64) kernel.View {
 	return kernel.ViewOf(s.memory.Sub(s.start+s.offset(at), s.extent(size)+tail), int(unit))
 }
 
-// A headCopy is the work of glsl/split_heads.comp, of any size.
+// A headCopy is the work of glsl/attention/split_heads.comp, of any size.
 type headCopy struct {
 	batch, heads, rows int
 	vector             int64 // bytes in a head's vector

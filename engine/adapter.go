@@ -9,6 +9,7 @@ import (
 	"unsafe"
 
 	"github.com/vkattn/vkattn/engine/internal/vk"
+	"github.com/vkattn/vkattn/internal/profile"
 )
 
 // adapter is a physical device and what it reports. It does not change once made.
@@ -202,10 +203,10 @@ func (a *adapter) info(e Enabled) Info {
 			Addresses:       e.BufferDeviceAddress,
 			Int64:           e.ShaderInt64,
 			Float16:         e.ShaderFloat16 && e.StorageBuffer16BitAccess,
-			Texels:          a.offersTexels(),
 			Statistics:      e.PipelineExecutableInfo,
 		},
 	}
+	info.Features.Texels = profile.QuirksOf(info.hardware()).FastTexels && a.texelsCoverBindings()
 	if e.CooperativeMatrix && e.VulkanMemoryModel && info.Features.Float16 {
 		info.Features.Matrices = slices.Clip(a.matrices)
 	}

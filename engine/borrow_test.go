@@ -12,7 +12,7 @@ import (
 
 	"github.com/vkattn/vkattn/engine"
 	"github.com/vkattn/vkattn/engine/internal/vk"
-	"github.com/vkattn/vkattn/internal/enginetest"
+	"github.com/vkattn/vkattn/internal/harness/enginetest"
 )
 
 // application owns a device, under validation, and lends it to guest.

@@ -12,6 +12,7 @@ import (
 	"unsafe"
 
 	"github.com/vkattn/vkattn/engine/internal/vk"
+	"github.com/vkattn/vkattn/internal/profile"
 )
 
 // Options configure a device. The zero value picks the best device. It is plain data.
@@ -31,6 +32,10 @@ type Options struct {
 	// WorkBudget is how long one queue submission should take at most. The default is 100 ms,
 	// well under GPU watchdogs.
 	WorkBudget time.Duration
+	// As names one of [Cards], such as "rtx4090". The whole library then decides as that card
+	// would, as far as the device can run it: it gives that card's results, not its speed.
+	// If it is empty, the environment variable VKATTN_AS is used.
+	As string
 }
 
 // NoCache as [Options.CacheDir] keeps pipelines off the disk.
@@ -40,7 +45,8 @@ func (o Options) check() error {
 	if o.WorkBudget < 0 {
 		return fmt.Errorf("%w: WorkBudget %v is negative", ErrInvalid, o.WorkBudget)
 	}
-	return nil
+	_, err := o.card()
+	return err
 }
 
 // Device is a Vulkan device with one queue. Goroutines may share it.
@@ -49,6 +55,7 @@ type Device struct {
 	vk        *vk.Table
 	handle    vk.Handle
 	info      Info
+	profile   profile.Profile
 	enabled   Enabled
 	baseline  bool
 	workLimit int64
@@ -128,22 +135,13 @@ func newDevice(a *adapter, handle vk.Handle, e Enabled, family int, o Options) (
 	if o.Baseline {
 		d.info.Limits, d.info.Features.Texels = d.info.Limits.baseline(), false
 	}
+	d.info.As, _ = o.card() // check has passed
+	d.profile = profile.New(d.info.hardware(), d.info.As)
+	d.Shared(profile.Key{}, func() any { return &d.profile })
 	budget := cmp.Or(o.WorkBudget, 100*time.Millisecond)
-	d.workLimit = int64(min(max(budget.Seconds()*workRate(d.info.Kind), 1), 1<<60))
+	d.workLimit = int64(min(max(budget.Seconds()*d.profile.WorkRate, 1), 1<<60))
 	d.memory.init(d)
 	return d, d.pipelines.init(d, o.CacheDir)
-}
-
-// workRate is the [Grid.Work] a second that the slowest devices of a kind are assumed to reach.
-func workRate(k Kind) float64 {
-	switch k {
-	case Discrete:
-		return 500e9
-	case Integrated, Virtual:
-		return 50e9
-	default:
-		return 5e9
-	}
 }
 
 // Info describes the device as it is enabled, so [Options.Baseline] shows in it.

@@ -15,7 +15,7 @@ import (
 
 	"github.com/vkattn/vkattn/engine"
 	"github.com/vkattn/vkattn/engine/internal/vk"
-	"github.com/vkattn/vkattn/internal/enginetest"
+	"github.com/vkattn/vkattn/internal/harness/enginetest"
 )
 
 // fake stands between the engine and the driver. next makes the real call.

@@ -49,6 +49,7 @@ type Info struct {
 	ComputeUnits       int    // 0 if unknown; AMD and NVIDIA report it
 	Limits             Limits
 	Features           Features
+	As                 string `json:",omitempty"` // the card that it decides as, if any: see [Options.As]
 }
 
 // Limits are the sizes that a device accepts. It is plain data.

@@ -83,7 +83,7 @@ type allocator struct {
 
 func (a *allocator) init(d *Device) {
 	a.dev, a.views = d, map[*storage]map[extent]vk.Handle{}
-	a.unified = !d.baseline && (d.info.Kind == Integrated || d.info.Kind == CPU)
+	a.unified = !d.baseline && d.profile.Quirks.UnifiedMemory
 }
 
 // allocate returns storage of at least size bytes, which is at most AllocationBytes.

@@ -204,7 +204,7 @@ func (s *pipelineStore) layout(key layoutKey) (*layout, error) {
 
 func (p *Pipeline) compile(cache vk.Handle, flags uint32) (vk.Handle, error) {
 	d, code, specialization := p.dev, p.module.Code(), p.specialization()
-	if d.info.DriverID == driverSwiftShader { // it would compile every branch that the constants turn off
+	if d.profile.Quirks.FoldConstants {
 		code, specialization = p.module.Compact(p.constantValues()), nil
 	}
 	shader, err := d.create(vk.CreateShaderModule, unsafe.Pointer(&vk.ShaderModuleCreateInfo{
@@ -237,9 +237,6 @@ func (p *Pipeline) compile(cache vk.Handle, flags uint32) (vk.Handle, error) {
 	d.count(1)
 	return handle, nil
 }
-
-// driverSwiftShader is VK_DRIVER_ID_GOOGLE_SWIFTSHADER.
-const driverSwiftShader = 10
 
 // constantValues returns a look-up of the pipeline's specialization constants by ID.
 func (p *Pipeline) constantValues() func(id uint32) (uint32, bool) {

@@ -13,7 +13,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/vkattn/vkattn/engine"
-	"github.com/vkattn/vkattn/internal/enginetest"
+	"github.com/vkattn/vkattn/internal/harness/enginetest"
 )
 
 func second[T any](_ T, err error) error { return err }

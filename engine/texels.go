@@ -9,14 +9,10 @@ import (
 // texelBytes is the size of an rgba32ui texel.
 const texelBytes = 16
 
-// driverLavapipe is VK_DRIVER_ID_MESA_LLVMPIPE.
-const driverLavapipe = 13
-
-// offersTexels reports whether texel buffers are worth having. Lavapipe gathers a storage
-// buffer's words one by one, and loads a texel whole. On a GPU they gain nothing.
-func (a *adapter) offersTexels() bool {
+// texelsCoverBindings reports whether any storage binding could be a texel buffer instead.
+func (a *adapter) texelsCoverBindings() bool {
 	limits := &a.properties.Limits
-	return a.driver.DriverID == driverLavapipe && limits.MinTexelBufferOffsetAlignment <= limits.MinStorageBufferOffsetAlignment &&
+	return limits.MinTexelBufferOffsetAlignment <= limits.MinStorageBufferOffsetAlignment &&
 		int64(limits.MaxTexelBufferElements)*texelBytes >= int64(limits.MaxStorageBufferRange)
 }
 

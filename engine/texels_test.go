@@ -8,7 +8,7 @@ import (
 
 	"github.com/vkattn/vkattn/engine"
 	"github.com/vkattn/vkattn/engine/internal/vk"
-	"github.com/vkattn/vkattn/internal/enginetest"
+	"github.com/vkattn/vkattn/internal/harness/enginetest"
 )
 
 // subtractTexels has a buffer between its images, so that a mix-up of descriptors shows.

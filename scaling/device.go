@@ -10,7 +10,7 @@ import (
 	"github.com/vkattn/vkattn/engine"
 )
 
-// The words of a meta in device memory, as glsl/scale_state.glsl has them.
+// The words of a meta in device memory, as glsl/scaling/scale_state.glsl has them.
 const (
 	scaleWord = iota
 	inverseWord

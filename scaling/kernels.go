@@ -3,6 +3,7 @@ package scaling
 import (
 	"github.com/vkattn/vkattn/engine"
 	"github.com/vkattn/vkattn/internal/kernel"
+	"github.com/vkattn/vkattn/internal/profile"
 )
 
 // The units in which invocations take a tensor.
@@ -17,7 +18,7 @@ const (
 	alwaysRun   = 0 // a warm-up length that no counter ends
 )
 
-// The operations of glsl/scale_update.comp.
+// The operations of glsl/scaling/scale_update.comp.
 const (
 	opReset = iota
 	opInTime
@@ -58,15 +59,8 @@ func (amaxSpec) Module() kernel.Module   { return kernel.Module{Name: "amax"} }
 func (castSpec) Module() kernel.Module   { return kernel.Module{Name: "cast"} }
 func (updateSpec) Module() kernel.Module { return kernel.Module{Name: "scale_update"} }
 
-func gpuWorkgroup(info engine.Info) workgroup {
-	return workgroup{Width: min(256, info.Limits.WorkgroupSize), Passes: 4, MergeInGroup: true}
-}
-
-// A CPU driver pays dearly for barriers and for starting a workgroup, and runs
-// one SIMD vector at a time. So a workgroup is one vector, with a long run of
-// consecutive memory.
-func cpuWorkgroup(info engine.Info) workgroup {
-	return workgroup{Width: min(max(info.Features.SubgroupSize, 8), 16), Passes: 512}
+func workgroupOf(s profile.Stream) workgroup {
+	return workgroup{Width: s.Width, Passes: s.Passes, MergeInGroup: s.Barriers}
 }
 
 func (w workgroup) count(units int) int { return kernel.CeilDiv(units, w.Width*w.Passes) }
@@ -81,10 +75,7 @@ type geometryKey struct{}
 
 func geometryOf(dev *engine.Device) *geometry {
 	return dev.Shared(geometryKey{}, func() any {
-		if dev.Info().Kind == engine.CPU {
-			return newGeometry(dev, cpuWorkgroup(dev.Info()))
-		}
-		return newGeometry(dev, gpuWorkgroup(dev.Info()))
+		return newGeometry(dev, workgroupOf(kernel.Profile(dev).Stream))
 	}).(*geometry)
 }
 

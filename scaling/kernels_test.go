@@ -12,8 +12,10 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/vkattn/vkattn/engine"
-	"github.com/vkattn/vkattn/internal/enginetest"
 	"github.com/vkattn/vkattn/internal/floats"
+	"github.com/vkattn/vkattn/internal/harness/enginetest"
+	"github.com/vkattn/vkattn/internal/kernel"
+	"github.com/vkattn/vkattn/internal/profile"
 )
 
 func plainToFloats(dtype engine.DType, data []byte) []float32 {
@@ -138,10 +140,10 @@ func TestDeviceGivesTheHostsBits(t *testing.T) {
 }
 
 func TestEveryGeometryInSmallPieces(t *testing.T) {
-	for name, workgroupFor := range map[string]func(engine.Info) workgroup{"gpu": gpuWorkgroup, "cpu": cpuWorkgroup} {
+	for name, card := range map[string]string{"gpu": "rtx4090", "own": ""} {
 		t.Run(name, func(t *testing.T) {
 			dev := enginetest.Open(t, engine.Options{})
-			*geometryOf(dev) = geometry{workgroup: workgroupFor(dev.Info()), piece: 9000}
+			*geometryOf(dev) = geometry{workgroup: workgroupOf(streamAs(dev, card)), piece: 9000}
 			rapid.Check(t, func(t *rapid.T) { castsMatchHost(t, dev, engine.F32, engine.E4M3, []int{2}) })
 		})
 	}
@@ -208,4 +210,10 @@ func TestOneRecordingServesEveryStep(t *testing.T) {
 		require.Equal(t, bitsOf(values...), bitsOf(enginetest.Floats(t, dst)...))
 		requireState(t, host.state, m)
 	}
+}
+
+func streamAs(dev *engine.Device, card string) profile.Stream {
+	info := dev.Info()
+	info.As = card
+	return kernel.ProfileFor(info).Stream
 }

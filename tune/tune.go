@@ -14,7 +14,8 @@ import (
 
 	"github.com/vkattn/vkattn/attention"
 	"github.com/vkattn/vkattn/engine"
-	"github.com/vkattn/vkattn/internal/trial"
+	"github.com/vkattn/vkattn/internal/harness/trial"
+	"github.com/vkattn/vkattn/internal/kernel"
 	"github.com/vkattn/vkattn/internal/tuning"
 	"github.com/vkattn/vkattn/paged"
 )
@@ -76,8 +77,8 @@ func Run(ctx context.Context, dev *engine.Device, config attention.Config, o Opt
 	if result.Prefill, err = s.tune(ctx, prefillPhase(o.Keys)); err != nil {
 		return Result{}, err
 	}
-	// A CPU driver emulates its matrices, and they never win there.
-	if info := dev.Info(); len(info.Features.Matrices) > 0 && info.Kind != engine.CPU && s.best["matrices"] == nil {
+	// Emulated matrices never win.
+	if m := kernel.Profile(dev).Matrices; m.Present() && !m.Emulated && s.best["matrices"] == nil {
 		inUse := untuned.Tolerance(engine.F16, engine.F16) > untuned.Tolerance(engine.F32, engine.F32)
 		s.options.CacheType = engine.F16
 		if _, err = s.tune(ctx, matrixPhase(o.Keys, inUse)); err != nil {
@@ -188,9 +189,9 @@ func (s *search) climb(ctx context.Context, name string) error {
 }
 
 func (s *search) worthTrying(name string, value int) bool {
-	switch f := s.dev.Info().Features; name {
+	switch name {
 	case "lanes":
-		return f.Shuffle && f.MinSubgroupSize <= value && value <= f.MaxSubgroupSize
+		return kernel.Profile(s.dev).Subgroups.Has(value)
 	case "decode_rows":
 		return value < 2*s.config.QHeads/s.config.KVHeads
 	default:
@@ -253,7 +254,7 @@ func (s *search) measure(ctx context.Context, options attention.Options) (total 
 func leastTime(ctx context.Context, dev *engine.Device, t *trial.Trial) (least time.Duration, err error) {
 	const budget, leastRuns = 200 * time.Millisecond, 5
 	layers := 8
-	if dev.Info().Kind == engine.CPU {
+	if kernel.Profile(dev).ForCPU() {
 		layers = 1
 	}
 	rec := dev.Record()

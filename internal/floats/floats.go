@@ -1,5 +1,5 @@
 // Package floats converts between float32 and the narrow formats that tensors
-// are stored in. glsl/formats.glsl does the same in shaders, bit for bit.
+// are stored in. glsl/shared/formats.glsl does the same in shaders, bit for bit.
 //
 // Encoding rounds to nearest, ties to even. A NaN stays a NaN and keeps its
 // sign, but not its payload.

@@ -35,7 +35,7 @@ func PrefersMatrices(info engine.Info) bool {
 // MatrixSpan is a multiple of N and K in every MatrixTile.
 const MatrixSpan = 32
 
-// A MatrixTile is one cooperative multiplication, as glsl/matrices.glsl sees it.
+// A MatrixTile is one cooperative multiplication, as glsl/shared/matrices.glsl sees it.
 type MatrixTile struct {
 	M int `glsl:"M"`
 	N int `glsl:"N"`

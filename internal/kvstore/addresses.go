@@ -5,7 +5,7 @@ import (
 	"github.com/vkattn/vkattn/internal/kernel"
 )
 
-// pieceAddress is Piece in glsl/cache.glsl.
+// pieceAddress is Piece in glsl/attention/keys.glsl.
 type pieceAddress struct {
 	keys, values, scales uint64
 	keySkip, valueSkip   uint32

@@ -34,7 +34,7 @@ const (
 	HDN
 )
 
-// ScaleMode says how FP8 values are scaled. The values match glsl/store.glsl.
+// ScaleMode says how FP8 values are scaled. The values match glsl/cache/store.glsl.
 type ScaleMode uint8
 
 // The scale modes.
@@ -141,7 +141,7 @@ func (f Format) strides(dim int) (block, head, token, element int) {
 	}
 }
 
-// Geometry is a store as glsl/store.glsl sees it.
+// Geometry is a store as glsl/cache/store.glsl sees it.
 type Geometry struct {
 	Type             engine.DType `glsl:"STORE_TYPE"`
 	Scales           ScaleMode    `glsl:"SCALES"`

@@ -11,7 +11,7 @@ const (
 	moveWidth = 64
 )
 
-// Rotary is a rotary embedding as glsl/rope.glsl sees it. The zero value is none.
+// Rotary is a rotary embedding as glsl/shared/rope.glsl sees it. The zero value is none.
 type Rotary struct {
 	Dim         int  `glsl:"ROPE_DIM"`
 	Interleaved bool `glsl:"ROPE_INTERLEAVED"`
@@ -67,12 +67,7 @@ func (s *Store) octets() int { return kernel.CeilDiv(max(s.format.KeyDim, s.form
 // Scatter records the writing of row t of k and v to slots[t], an int32 list in
 // which -1 skips a row. No slot may appear twice.
 func (s *Store) Scatter(rec *engine.Recording, slots engine.Range, k, v Rows, rotation Rotation) {
-	// On a GPU a team's loads coalesce. A CPU driver has no such gain, and pays
-	// dearly for the barriers behind a dynamic scale.
-	team := min(kernel.CeilPow2(s.octets()), 16)
-	if s.dev.Info().Kind == engine.CPU {
-		team = 1
-	}
+	team := min(kernel.CeilPow2(s.octets()), kernel.Profile(s.dev).ScatterLanes)
 	move(rec, s, scatterSpec{s.rowsSpec(k, v), rotation.Rotary, team},
 		movement{slots: slots, lanes: team, k: k, v: v, rotates: true, rotation: rotation})
 }

@@ -69,7 +69,7 @@ func Path(info engine.Info) string {
 	if dir == "" || dir == Off || err != nil {
 		return ""
 	}
-	identity := sha256.Sum256(fmt.Append(kernels[:len(kernels):len(kernels)], info.Name, info.Driver, info.DriverVersion, info.Limits, info.Features))
+	identity := sha256.Sum256(fmt.Append(kernels[:len(kernels):len(kernels)], info.Name, info.Driver, info.DriverVersion, info.Limits, info.Features, info.As))
 	return filepath.Join(dir, fmt.Sprintf("tuning-%04x-%04x-%x.json", info.VendorID, info.DeviceID, identity[:8]))
 }
 

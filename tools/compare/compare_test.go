@@ -14,8 +14,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/vkattn/vkattn/engine"
-	"github.com/vkattn/vkattn/internal/bench"
-	"github.com/vkattn/vkattn/internal/enginetest"
+	"github.com/vkattn/vkattn/internal/harness/bench"
+	"github.com/vkattn/vkattn/internal/harness/enginetest"
 )
 
 func TestMain(m *testing.M) { enginetest.Main(m) }

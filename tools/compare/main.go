@@ -15,8 +15,8 @@ import (
 	"time"
 
 	"github.com/vkattn/vkattn/engine"
-	"github.com/vkattn/vkattn/internal/bench"
-	"github.com/vkattn/vkattn/internal/trial"
+	"github.com/vkattn/vkattn/internal/harness/bench"
+	"github.com/vkattn/vkattn/internal/harness/trial"
 )
 
 // A comparison says what to time, and how.

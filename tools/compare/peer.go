@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/vkattn/vkattn/engine"
-	"github.com/vkattn/vkattn/internal/bench"
+	"github.com/vkattn/vkattn/internal/harness/bench"
 )
 
 // hasPeer reports whether ggml can run a shape: its sequences all have one length.

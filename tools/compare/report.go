@@ -12,7 +12,7 @@ import (
 	"strings"
 
 	"github.com/vkattn/vkattn/internal/atomicfile"
-	"github.com/vkattn/vkattn/internal/bench"
+	"github.com/vkattn/vkattn/internal/harness/bench"
 )
 
 // A row holds a shape's least times. Zero means that the contestant cannot run it.

@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/vkattn/vkattn/attention"
-	"github.com/vkattn/vkattn/internal/bench"
-	"github.com/vkattn/vkattn/internal/trial"
+	"github.com/vkattn/vkattn/internal/harness/bench"
+	"github.com/vkattn/vkattn/internal/harness/trial"
 )
 
 type benchFlags struct {

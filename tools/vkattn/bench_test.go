@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/vkattn/vkattn/engine"
-	"github.com/vkattn/vkattn/internal/bench"
+	"github.com/vkattn/vkattn/internal/harness/bench"
 )
 
 func TestBenchOneShape(t *testing.T) {

@@ -12,8 +12,8 @@ import (
 
 	"github.com/vkattn/vkattn/attention"
 	"github.com/vkattn/vkattn/engine"
-	"github.com/vkattn/vkattn/internal/bench"
-	"github.com/vkattn/vkattn/internal/trial"
+	"github.com/vkattn/vkattn/internal/harness/bench"
+	"github.com/vkattn/vkattn/internal/harness/trial"
 )
 
 // A checkResult is the outcome of one case on one kernel path.

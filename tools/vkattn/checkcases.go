@@ -12,7 +12,7 @@ import (
 
 	"github.com/vkattn/vkattn/attention"
 	"github.com/vkattn/vkattn/engine"
-	"github.com/vkattn/vkattn/internal/trial"
+	"github.com/vkattn/vkattn/internal/harness/trial"
 	"github.com/vkattn/vkattn/paged"
 	"github.com/vkattn/vkattn/scaling"
 )

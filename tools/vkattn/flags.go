@@ -7,6 +7,7 @@ import (
 	"io"
 	"math"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -85,6 +86,18 @@ func cacheTypeFlag(flags *flag.FlagSet, p *engine.DType, fallback string) {
 	flags.Func("kv", "the cache type: `f32|f16|bf16|e4m3|e5m2` (default: "+fallback+")", func(text string) (err error) {
 		if *p, err = engine.ParseDType(text); err != nil || !p.IsFloat() {
 			return errors.New("want f32, f16, bf16, e4m3 or e5m2")
+		}
+		return nil
+	})
+}
+
+// cardFlag declares --as.
+func cardFlag(flags *flag.FlagSet, p *string) {
+	cards := strings.Join(engine.Cards(), ", ")
+	flags.Func("as", "decide as this `CARD` would: "+cards+" (default: $VKATTN_AS)", func(text string) error {
+		*p = strings.ToLower(strings.TrimSpace(text))
+		if !slices.Contains(engine.Cards(), *p) {
+			return errors.New("want one of " + cards)
 		}
 		return nil
 	})

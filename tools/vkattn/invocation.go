@@ -16,7 +16,7 @@ type invocation struct {
 	flags          *flag.FlagSet
 	operand        string
 
-	device         string
+	device, as     string
 	validate, json bool
 
 	opened *engine.Device
@@ -26,7 +26,7 @@ type invocation struct {
 // openDevice returns the device that the flags choose. It is closed when the command ends.
 func (inv *invocation) openDevice() (dev *engine.Device, err error) {
 	if inv.opened == nil {
-		inv.opened, err = engine.Open(engine.Options{Device: inv.device, Validate: inv.validate})
+		inv.opened, err = engine.Open(engine.Options{Device: inv.device, As: inv.as, Validate: inv.validate})
 	}
 	return inv.opened, err
 }

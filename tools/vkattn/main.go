@@ -109,6 +109,7 @@ func message(err error) string { return strings.ReplaceAll(err.Error(), "vkattn:
 func (c command) run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 	inv := &invocation{stdout: stdout, stderr: stderr, flags: flag.NewFlagSet(c.name, flag.ContinueOnError)}
 	inv.flags.StringVar(&inv.device, "device", "", "the device, by `INDEX|NAME`; part of a name is enough (default: $VKATTN_DEVICE, then the best)")
+	cardFlag(inv.flags, &inv.as)
 	inv.flags.BoolVar(&inv.validate, "validate", false, "run under Khronos validation; any message is a failure")
 	inv.flags.BoolVar(&inv.json, "json", false, "print the result as one JSON value")
 	act := c.setup(inv.flags)

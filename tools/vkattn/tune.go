@@ -11,7 +11,7 @@ import (
 
 	"github.com/vkattn/vkattn/attention"
 	"github.com/vkattn/vkattn/engine"
-	"github.com/vkattn/vkattn/internal/bench"
+	"github.com/vkattn/vkattn/internal/harness/bench"
 	"github.com/vkattn/vkattn/tune"
 )
 

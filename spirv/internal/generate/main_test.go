@@ -18,10 +18,10 @@ func TestGenerate(t *testing.T) {
 	root := t.TempDir()
 	good := &fstest.MapFile{Data: []byte("#version 450\nvoid main() {}\n")}
 	require.NoError(t, os.CopyFS(root, fstest.MapFS{
-		"glsl/broken.comp":       {Data: []byte("#version 450\nvoid main() { oops; }\n")},
-		"glsl/first.comp":        good,
-		"glsl/second.comp":       good,
-		"spirv/modules/gone.spv": {},
+		"glsl/broken.comp":        {Data: []byte("#version 450\nvoid main() { oops; }\n")},
+		"glsl/first.comp":         good,
+		"glsl/folder/second.comp": good,
+		"spirv/modules/gone.spv":  {},
 	}))
 	tree := kernels.In(root)
 	var output strings.Builder

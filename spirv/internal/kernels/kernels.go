@@ -3,12 +3,15 @@ package kernels
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
+	"path"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -31,16 +34,27 @@ func In(root string) Tree {
 	return Tree{filepath.Join(root, "glsl"), filepath.Join(root, "spirv", "modules")}
 }
 
-// Names lists the kernels.
-func (t Tree) Names() ([]string, error) {
-	entries, err := os.ReadDir(t.Sources)
-	var names []string
-	for _, entry := range entries {
-		if name, ok := strings.CutSuffix(entry.Name(), ".comp"); ok && !strings.HasPrefix(name, ".") {
-			names = append(names, name)
+// files returns the path of each kernel within Sources, by name.
+func (t Tree) files() (map[string]string, error) {
+	files := map[string]string{}
+	err := fs.WalkDir(os.DirFS(t.Sources), ".", func(file string, _ fs.DirEntry, err error) error {
+		name, isKernel := strings.CutSuffix(path.Base(file), ".comp")
+		if err != nil || !isKernel || strings.HasPrefix(name, ".") {
+			return err
 		}
-	}
-	return names, err
+		if other, taken := files[name]; taken {
+			return fmt.Errorf("the kernels %s and %s have the same name", other, file)
+		}
+		files[name] = file
+		return nil
+	})
+	return files, err
+}
+
+// Names lists the kernels of every folder, sorted.
+func (t Tree) Names() ([]string, error) {
+	files, err := t.files()
+	return slices.Sorted(maps.Keys(files)), err
 }
 
 // kernel is a snapshot of one kernel's sources.
@@ -51,7 +65,11 @@ type kernel struct {
 }
 
 func (t Tree) load(name string) (*kernel, error) {
-	source, err := os.ReadFile(filepath.Join(t.Sources, name+".comp"))
+	files, err := t.files()
+	if err != nil {
+		return nil, err
+	}
+	source, err := os.ReadFile(filepath.Join(t.Sources, cmp.Or(files[name], name+".comp")))
 	if err != nil {
 		return nil, err
 	}

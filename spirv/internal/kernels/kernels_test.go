@@ -138,6 +138,11 @@ func TestTree(t *testing.T) {
 		put(t, tree.Sources, "inner.glsl", inner)
 		assert.NoError(t, tree.Check("k"))
 	})
+	run("one name in two folders", func(t *testing.T, tree Tree) {
+		require.NoError(t, os.Mkdir(filepath.Join(tree.Sources, "other"), 0o700))
+		put(t, tree.Sources, "other/k.comp", source)
+		assert.ErrorContains(t, tree.Check("k"), "same name")
+	})
 	run("bad variant lines", func(t *testing.T, tree Tree) {
 		put(t, tree.Sources, "k.comp", "// Variants: A, B\n")
 		assert.ErrorContains(t, tree.Check("k"), `"A,"`)

@@ -1,0 +1,155 @@
+// keys.glsl: reads keys and values through the block table, and widens them in
+// registers. A pool of several pieces is reached by address in the ADDRESS
+// variant; otherwise each dispatch is a pass over one piece (PIECEWISE).
+// Reference: Store in internal/reference.
+#ifndef KEYS_GLSL
+#define KEYS_GLSL
+
+#ifdef ADDRESS
+#extension GL_EXT_buffer_reference : require
+#extension GL_EXT_buffer_reference_uvec2 : require
+#endif
+
+#include "attention/parameters.glsl"
+#include "cache/store.glsl"
+
+layout(constant_id = 24) const bool PIECEWISE = false;
+// Set when probe.comp found that unpackHalf2x16 keeps denormals on this device.
+layout(constant_id = 25) const bool FAST_UNPACK = false;
+
+// E4M3 is widened as an f16 with the same exponent field, which is 256 times too small.
+const bool E4M3_AS_F16 = STORE_TYPE == E4M3 && FAST_UNPACK && STORE_ALIGNED;
+float storeGain() { return E4M3_AS_F16 ? 256.0 : 1.0; }
+
+#ifdef ADDRESS
+
+layout(buffer_reference, buffer_reference_align = 4) restrict readonly buffer Words { uint at[]; };
+layout(buffer_reference, buffer_reference_align = 8) restrict readonly buffer Pairs { uvec2 at[]; };
+layout(buffer_reference, buffer_reference_align = 16) restrict readonly buffer Quads { uvec4 at[]; };
+
+// Offsets stay within a piece, so they fit 32 bits however large the pool is.
+struct Piece {
+    uvec2 keys, values, scales;
+    uint keySkip, valueSkip;
+};
+layout(binding = 6) restrict readonly buffer Pieces { Piece pieces[]; };
+
+struct Block {
+    uint index;
+    bool here;
+    Piece piece;
+};
+
+Block findBlock(uint number) { return Block(number % pieceBlocks, true, pieces[number / pieceBlocks]); }
+
+#define KEYS(VIEW, AT) VIEW(block.piece.keys).at[AT]
+#define VALUES(VIEW, AT) VIEW(block.piece.values).at[AT]
+#define SCALE_PAIR(AT) Pairs(block.piece.scales).at[AT]
+#define SKIP(NAME) block.piece.NAME
+
+#else
+
+DEFINE_READABLE(6, Keys, key)
+DEFINE_READABLE(7, Values, value)
+DEFINE_READABLE(8, Scales, scale)
+
+// A Block that is not here, in the bound piece, stands at index 0.
+struct Block {
+    uint index;
+    bool here;
+};
+
+Block findBlock(uint number) {
+    if (!PIECEWISE) return Block(number, true);
+    bool here = number - firstBlock < pieceBlocks;
+    return Block(here ? number - firstBlock : 0, here);
+}
+
+#define KEYS(VIEW, AT) READ(key##VIEW, AT)
+#define VALUES(VIEW, AT) READ(value##VIEW, AT)
+#define SCALE_PAIR(AT) READ(scalePairs, AT)
+#define SKIP(NAME) NAME
+
+#endif
+
+uint kvHead;
+int keysBegin, keysEnd; // the keys that this workgroup reads
+
+// Loads outside the range are turned onto its edge, since other memory may hold
+// NaN, which a weight of zero would not remove.
+uint nearestKey(int key) { return uint(clamp(key, keysBegin, keysEnd - 1)); }
+
+Block blockOf(int key) { return findBlock(plan[item.table + int(nearestKey(key) / BLOCK_SIZE)]); }
+Place placeOf(Block block, int key) { return Place(block.index, kvHead, nearestKey(key) % BLOCK_SIZE); }
+
+vec4 widenHalves(uvec2 words) {
+    if (STORE_TYPE == BF16) return uintBitsToFloat(uvec4(words << 16, words & 0xffff0000u)).xzyw;
+    if (!FAST_UNPACK) return decode(F16, splitHalves(words));
+    return vec4(unpackHalf2x16(words.x), unpackHalf2x16(words.y));
+}
+
+vec4 widenBytes(uint word) {
+    if (!FAST_UNPACK) return decode(STORE_TYPE, splitBytes(word));
+    uvec2 halves = uvec2(word << 8, word) & 0xff00ff00u;
+    if (STORE_TYPE == E4M3) {
+        // Adding one carries out of a NaN's seven bits, into the top of its f16 exponent.
+        uint magnitudes = word & 0x7f7f7f7fu;
+        magnitudes |= (magnitudes + 0x01010101u) & 0x80808080u;
+        halves = halves & 0x80008000u | uvec2(magnitudes << 7, magnitudes >> 1) & 0x7f807f80u;
+    }
+    return vec4(unpackHalf2x16(halves.x), unpackHalf2x16(halves.y)).xzyw;
+}
+
+// DEFINE_LOAD defines Octet NAME(block, key, octet), unscaled. An octet or an
+// element past the end of the vector repeats the last one.
+#define DEFINE_LOAD(NAME, BUFFER, SKIP_NAME, OFFSET, DIM)                         \
+    Octet NAME(Block block, int key, uint octet) {                                \
+        octet = min(octet, (DIM - 1) / 8);                                        \
+        uint at = SKIP(SKIP_NAME) + OFFSET(placeOf(block, key), octet);           \
+        Octet x;                                                                  \
+        if (!STORE_ALIGNED) {                                                     \
+            uvec4 code[2];                                                        \
+            UNROLLED(i, 8) {                                                      \
+                uint element = at + min(i, DIM - 1 - octet * 8) * DIM_STRIDE;     \
+                code[i / 4][i % 4] = elementCode(STORE_TYPE, BUFFER(Words, wordOf(STORE_TYPE, element)), element); \
+            }                                                                     \
+            x = Octet(decode(STORE_TYPE, code[0]), decode(STORE_TYPE, code[1]));  \
+        } else if (STORE_TYPE == F32) {                                           \
+            x = Octet(uintBitsToFloat(BUFFER(Quads, at / 4)), uintBitsToFloat(BUFFER(Quads, at / 4 + 1))); \
+        } else if (STORE_TYPE <= BF16) {                                          \
+            uvec4 words = BUFFER(Quads, at / 8);                                  \
+            x = Octet(widenHalves(words.xy), widenHalves(words.zw));              \
+        } else {                                                                  \
+            uvec2 words = BUFFER(Pairs, at / 8);                                  \
+            x = Octet(widenBytes(words.x), widenBytes(words.y));                  \
+        }                                                                         \
+        return Octet(mix(vec4(0), x[0], bvec4(block.here)), mix(vec4(0), x[1], bvec4(block.here))); \
+    }
+DEFINE_LOAD(loadKey, KEYS, keySkip, keyOffset, KEY_DIM)
+DEFINE_LOAD(loadValue, VALUES, valueSkip, valueOffset, VALUE_DIM)
+
+// DEFINE_QUAD defines uvec4 NAME(block, key, quad): 128 bits as they are stored,
+// for vectors of whole, aligned quads. One past the end repeats the last.
+#define DEFINE_QUAD(NAME, BUFFER, SKIP_NAME, OFFSET, DIM)                         \
+    uvec4 NAME(Block block, int key, uint quad) {                                 \
+        uint elements = 16 / typeBytes(STORE_TYPE);                               \
+        uint at = (SKIP(SKIP_NAME) + OFFSET(placeOf(block, key), 0)) / elements;  \
+        return mix(uvec4(0), BUFFER(Quads, at + min(quad, (DIM - 1) / elements)), bvec4(block.here)); \
+    }
+DEFINE_QUAD(keyQuad, KEYS, keySkip, keyOffset, KEY_DIM)
+DEFINE_QUAD(valueQuad, VALUES, valueSkip, valueOffset, VALUE_DIM)
+
+// tokenScales returns the dynamic scales of a token's key and value.
+vec2 tokenScales(Block block, int key) {
+    if (SCALES != DYNAMIC_SCALES) return vec2(1);
+    return mix(vec2(0), uintBitsToFloat(SCALE_PAIR(scaleIndex(placeOf(block, key)))), bvec2(block.here));
+}
+
+// headScales returns the factors that all of the head's keys and values share.
+vec2 headScales() {
+    if (SCALES != STATIC_SCALES) return vec2(storeGain());
+    Block block = findBlock(0);
+    return uintBitsToFloat(SCALE_PAIR(kvHead)) * storeGain();
+}
+
+#endif

@@ -1,0 +1,230 @@
+// softmax.glsl: the online softmax that decode and prefill share.
+//
+// A team serves ROWS rows, with its lanes spread over the head dimension, and
+// takes STEP keys at a time. The lanes' partial dot products are summed so that
+// each logit ends in one lane: its hooks and its exponential are computed once.
+//
+// The kernel supplies the keys and values by defining stepKey and stepValue.
+// One that defines OWN_PRODUCTS fills `scores` itself, and uses the weights.
+// Reference: Attend in internal/reference.
+#ifndef SOFTMAX_GLSL
+#define SOFTMAX_GLSL
+
+#include "attention/logits.glsl"
+#define ANGLES_BINDING 12
+#include "shared/rope.glsl"
+
+layout(constant_id = 40) const uint STEP = 4;  // a power of two
+layout(constant_id = 41) const uint TILES = 1; // workgroups for each item and KV head
+layout(constant_id = 42) const uint QUERY_TYPE = F32;
+layout(constant_id = 43) const bool QUERY_ALIGNED = true;
+
+const uint GROUP = QUERY_HEADS / KV_HEADS;
+const uint LANE_KEYS = CEIL_DIV(KEY_OCTETS, TEAM);
+// OWNERS lanes of a team each weigh OWNED of a step's keys.
+const uint OWNERS = TEAM < STEP ? TEAM : STEP, OWNED = STEP / OWNERS, OWNER_BITS = LOG2(OWNERS);
+const bool STEP_IN_ONE_BLOCK = BLOCK_SIZE % STEP == 0;
+
+DEFINE_INPUT(13, Query, query, QUERY_TYPE, QUERY_ALIGNED, 1)
+DEFINE_ROTATED(query)
+layout(binding = 4) restrict writeonly buffer Partials { vec4 partials[]; };
+layout(binding = 5) restrict writeonly buffer PartialLse { float partialLse[]; };
+
+bool oneToken, byBlocks;
+uint atomRows, teamRow;
+Viewer viewers[ROWS];
+Octet queries[ROWS][LANE_KEYS];
+int stepFirst;
+Block stepBlock;
+
+// stepScales returns the dynamic scales that the kernel's keys and values leave out.
+vec2 stepScales(int key);
+
+Block blockInStep(int key) {
+    if (STEP_IN_ONE_BLOCK) return stepBlock;
+    return blockOf(key);
+}
+
+// rowAt returns the team's row r. An atom's rows count token by token through
+// the KV head's group.
+Row rowAt(uint r) {
+    uint index = min(teamRow + r, atomRows - 1);
+    return Row(oneToken ? 0 : index / GROUP, kvHead * GROUP + index % GROUP, teamRow + r < atomRows);
+}
+
+// beginTile finds the workgroup's work in a grid of (tile, KV head) by item. A
+// tile has tileRows rows, and the team's start at rowInTile. It returns false,
+// for the whole workgroup, if the tile is empty.
+bool beginTile(uint tileRows, uint rowInTile, bool decoding) {
+    loadItem(firstItem + gl_WorkGroupID.y);
+    uint tileRow = gl_WorkGroupID.x % TILES * tileRows;
+    kvHead = gl_WorkGroupID.x / TILES, teamRow = tileRow + rowInTile;
+    oneToken = decoding, atomRows = oneToken ? GROUP : item.tokens * GROUP;
+    if (!oneToken && tileRow >= atomRows) return false;
+
+    keysBegin = item.begin, keysEnd = item.end;
+    if (!oneToken && !inTree()) {
+        keysBegin = max(keysBegin, item.position + int(tileRow / GROUP) - behind + 1);
+        keysEnd = min(keysEnd, item.position + int((min(tileRow + tileRows, atomRows) - 1) / GROUP) + ahead);
+    }
+    UNROLLED(r, ROWS) viewers[r] = viewerOf(rowAt(r));
+    clearState();
+    return true;
+}
+
+// loadQuery loads a row's query into queries[r], rotated and multiplied by gain.
+void loadQuery(uint r, Row row, float gain) {
+    uint token = item.row - firstRow + row.token, vector = querySkip + token * queryStride + row.head * KEY_DIM;
+    UNROLLED(o, LANE_KEYS) {
+        uint octet = laneOctet(o), last = min(octet, KEY_OCTETS - 1);
+        Octet q = queryRotated(vector, last, KEY_DIM - last * 8, angleSkip + token * 2 * ROPE_QUADS);
+        queries[r][o] = q * (octet < KEY_OCTETS ? gain : 0);
+    }
+}
+
+// FOR_EACH_STEP runs its body for `first` in strides over the keys. If the body
+// reads STEP_BLOCKS and pairs of strides fill a block, it looks each block up once;
+// else it starts on a multiple of STEP if that keeps each step in one block. The
+// tests come last because Lavapipe would run the body once more with every lane
+// off, and would follow the null addresses that it loaded then.
+#define FOR_EACH_STEP(STRIDE, STEP_BLOCKS, BODY)                                  \
+    if (keysBegin < keysEnd) {                                                    \
+        byBlocks = STEP_BLOCKS;                                                   \
+        if (BLOCK_SIZE % (2 * (STRIDE)) != 0) byBlocks = false;                   \
+        int first = keysBegin & -int(byBlocks ? STRIDE : STEP_IN_ONE_BLOCK ? STEP : 1); \
+        [[dont_unroll]] do {                                                      \
+            int end = keysEnd;                                                    \
+            if (byBlocks) {                                                       \
+                stepBlock = blockOf(first);                                       \
+                end = min(end, int((first / BLOCK_SIZE + 1) * BLOCK_SIZE));       \
+            }                                                                     \
+            [[dont_unroll]] do {                                                  \
+                BODY;                                                             \
+                first += int(STRIDE);                                             \
+            } while (first < end);                                                \
+        } while (byBlocks && first < keysEnd);                                    \
+    }
+
+void beginStep(int first) {
+    stepFirst = first;
+    if (STEP_IN_ONE_BLOCK && !byBlocks) stepBlock = blockOf(first);
+}
+
+Column scores[STEP];
+
+// ownKey returns which of the step's keys is this lane's i-th.
+#ifdef OWN_PRODUCTS
+uint ownKey(uint i) { return teamLane() * OWNED + i; }
+#else
+uint ownKey(uint i) { return i * OWNERS + teamLane() % OWNERS; }
+#endif
+
+// weighKeys turns scores into weights, and returns by how much the new peak
+// shrinks the earlier ones.
+void weighKeys(out Column shrink) {
+    Column next;
+    float valueScales[OWNED];
+    UNROLLED(r, ROWS) next.row[r] = peak.row[r];
+    UNROLLED(i, OWNED) {
+        int key = stepFirst + int(ownKey(i));
+        vec2 scales = stepScales(key);
+        bool here = !PIECEWISE || blockInStep(key).here;
+        valueScales[i] = scales.y;
+        UNROLLED(r, ROWS) {
+            scores[i].row[r] = logitOf(viewers[r], key, scores[i].row[r] * scales.x, here);
+            next.row[r] = max(next.row[r], scores[i].row[r]);
+        }
+    }
+    UNROLLED(bit, OWNER_BITS) maxLaneXor(next, 1u << bit);
+
+    UNROLLED(r, ROWS) {
+        shrink.row[r] = exp2(peak.row[r] - next.row[r]);
+        peak.row[r] = next.row[r];
+        float sum = 0;
+        UNROLLED(i, OWNED) {
+            float weight = exp2(scores[i].row[r] - next.row[r]);
+            sum += weight;
+            scores[i].row[r] = weight * valueScales[i];
+        }
+        total.row[r] = fma(total.row[r], shrink.row[r], sum);
+    }
+}
+
+#ifndef OWN_PRODUCTS
+
+// This lane's octet o of the key, or of the value, at stepFirst + s. For each
+// s, they are asked for in the order of o.
+Octet stepKey(uint s, uint o);
+Octet stepValue(uint s, uint o);
+
+// multiplyKeys leaves in scores[i] the dot products for the lane's i-th own key.
+void multiplyKeys() {
+    UNROLLED(s, STEP) UNROLLED(o, LANE_KEYS) {
+        Octet k = stepKey(s, o);
+        UNROLLED(r, ROWS) UNROLLED(i, 8) {
+            float a = queries[r][o][i / 4][i % 4], b = k[i / 4][i % 4];
+            scores[s].row[r] = o + i == 0 ? a * b : fma(a, b, scores[s].row[r]);
+        }
+    }
+    // Each round halves the keys that a lane holds, and doubles the lanes summed.
+    UNROLLED(bit, OWNER_BITS) UNROLLED(i, STEP / 2) if (i < STEP >> bit + 1) {
+        bool odd = (teamLane() >> bit & 1) != 0;
+        Column given, taken;
+        UNROLLED(r, ROWS) given.row[r] = odd ? scores[2 * i].row[r] : scores[2 * i + 1].row[r];
+        readLaneXor(given, 1u << bit, taken);
+        UNROLLED(r, ROWS) scores[i].row[r] = (odd ? scores[2 * i + 1].row[r] : scores[2 * i].row[r]) + taken.row[r];
+    }
+    UNROLLED(bit, TEAM_BITS - OWNER_BITS) addLaneXor(scores[0], OWNERS << bit);
+}
+
+// addValues sums a step apart from the running sum, which costs nothing and
+// divides the rounding error of a long split by STEP.
+void addValues(Column shrink) {
+    Column weights[STEP];
+    UNROLLED(s, STEP) {
+        if (OWNERS > 1) readLane(scores[s / OWNERS], teamIndex() * TEAM + s % OWNERS, weights[s]);
+        else UNROLLED(r, ROWS) weights[s].row[r] = scores[s].row[r];
+    }
+    UNROLLED(o, LANE_VALUES) {
+        Octet v[STEP];
+        UNROLLED(s, STEP) v[s] = stepValue(s, o);
+        UNROLLED(i, 2) UNROLLED(r, ROWS) {
+            vec4 sum;
+            UNROLLED(s, STEP) sum = s == 0 ? weights[s].row[r] * v[s][i] : fma(vec4(weights[s].row[r]), v[s][i], sum);
+            weighted[r][o][i] = fma(weighted[r][o][i], vec4(shrink.row[r]), sum);
+        }
+    }
+}
+
+void attendStep(int first) {
+    Column shrink;
+    beginStep(first);
+    multiplyKeys();
+    weighKeys(shrink);
+    addValues(shrink);
+}
+
+#endif
+
+// endSteps gives every lane the team's total; until then it has its own keys'.
+void endSteps() { UNROLLED(bit, OWNER_BITS) addLaneXor(total, 1u << bit); }
+
+// storePartial writes row r's normalised output and natural log-sum-exp.
+void storePartial(uint r, Row row, float gain) {
+    uint at = partialRow(row);
+    bool empty = total.row[r] == 0;
+    gain = empty ? 0 : gain / total.row[r];
+    UNROLLED(o, LANE_VALUES) UNROLLED(i, 2) {
+        uint octet = laneOctet(o);
+        if (octet < VALUE_OCTETS) partials[(at * VALUE_OCTETS + octet) * 2 + i] = weighted[r][o][i] * gain;
+    }
+    if (teamLane() == 0) partialLse[at] = empty ? HIDDEN : (peak.row[r] + log2(total.row[r])) * LN2;
+}
+
+// storeRow stores state r, multiplied by gain, as a row's result or as a part of it.
+void storeRow(uint r, Row row, float gain) {
+    if (row.real && item.partial < 0) storeResult(r, row, gain);
+    if (row.real && item.partial >= 0) storePartial(r, row, gain);
+}
+
+#endif

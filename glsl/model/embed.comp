@@ -1,0 +1,21 @@
+// embed.comp: copies the rows of a table that a list names, as f32. A table
+// may be bound a part at a time; an entry outside the part is left alone.
+// The grid is octets by entries.
+// Reference: TestLookUp in model/kernels_test.go.
+#version 450
+
+#include "shared/octet.glsl"
+
+layout(local_size_x = 32) in;
+layout(constant_id = 0) const uint TYPE = 1;
+
+layout(push_constant) uniform Parameters { uint octets, rows, firstRow, firstEntry; };
+
+DEFINE_INPUT(0, Table, table, TYPE, true, 1)
+layout(binding = 1) restrict readonly buffer Entries { uint entries[]; };
+layout(binding = 2) restrict writeonly buffer Results { Octet results[]; };
+
+void main() {
+    uint octet = gl_GlobalInvocationID.x, row = entries[firstEntry + gl_WorkGroupID.y] - firstRow;
+    if (octet < octets && row < rows) results[gl_WorkGroupID.y * octets + octet] = tableOctet((row * octets + octet) * 8, 8);
+}

@@ -1,0 +1,68 @@
+// linear.glsl: what matvec.comp and matmul.comp share. Both compute, for each
+// token x, finish(W * norm(x)). W is row-major in its stored type; everything
+// else is f32. RMS normalization is a gain on x and one factor on the result,
+// so it needs no pass of its own.
+#ifndef LINEAR_GLSL
+#define LINEAR_GLSL
+
+#include "shared/octet.glsl"
+
+const uint IDENTITY = 0, RELU = 1, SILU = 2, GELU_TANH = 3;
+
+layout(constant_id = 10) const uint TYPE = 1;
+layout(constant_id = 11) const bool NORM = false;
+layout(constant_id = 12) const bool BIAS = false;
+layout(constant_id = 13) const uint ACTIVATION = 0;
+layout(constant_id = 14) const bool GATED = false;    // rows alternate: a gate, then what it multiplies
+layout(constant_id = 15) const bool RESIDUAL = false; // add to the output
+const uint PARTS = GATED ? 2 : 1;                     // rows of W for each output
+
+layout(push_constant) uniform Parameters {
+    uint octets;   // in a row of W, and in a token
+    uint rows;     // of W that are bound
+    uint firstRow; // of those, in the whole matrix
+    uint tokens;
+    uint outputs; // of a token, for the whole matrix
+    float epsilon;
+};
+
+DEFINE_READABLE(0, Weights, weight)
+DEFINE_READABLE(1, Inputs, inputs)
+DEFINE_READABLE(2, Gains, gain)
+layout(binding = 3) restrict readonly buffer Biases { float biases[]; };
+layout(binding = 4) restrict buffer Results { float results[]; };
+
+#define FLOAT_OCTET(QUADS, AT) Octet(uintBitsToFloat(READ(QUADS, (AT) * 2)), uintBitsToFloat(READ(QUADS, (AT) * 2 + 1)))
+
+// Past the edges these repeat the last row or token, which finish then drops.
+Octet loadWeights(uint row, uint octet) {
+    uint at = min(row, rows - 1) * octets + octet;
+    if (TYPE == F32) return FLOAT_OCTET(weightQuads, at);
+    uvec4 words = READ(weightQuads, at);
+    return Octet(decode(TYPE, splitHalves(words.xy)), decode(TYPE, splitHalves(words.zw)));
+}
+Octet loadInputs(uint token, uint octet) { return FLOAT_OCTET(inputsQuads, min(token, tokens - 1) * octets + octet); }
+Octet loadGains(uint octet) { return FLOAT_OCTET(gainQuads, octet); }
+
+float normFactor(float squares) { return NORM ? inversesqrt(squares / float(octets * 8) + epsilon) : 1.0; }
+
+float activate(float x) {
+    if (ACTIVATION == IDENTITY) return x;
+    if (ACTIVATION == RELU) return max(x, 0.0);
+    // (1 + tanh(u)) / 2 is the logistic function of 2u.
+    float logit = ACTIVATION == SILU ? x : 1.5957691216 * (x + 0.044715 * x * x * x);
+    return x / (1.0 + exp(min(-logit, 80.0)));
+}
+
+// finish stores one output, from the normalized sums of its first and last row.
+void finish(uint token, uint row, vec2 sums) {
+    if (token >= tokens || row >= rows) return;
+    row += firstRow;
+    if (BIAS) sums += vec2(biases[row], biases[row + PARTS - 1]);
+    float value = GATED ? activate(sums.x) * sums.y : activate(sums.x);
+    uint at = token * outputs + row / PARTS;
+    if (RESIDUAL) value += results[at];
+    results[at] = value;
+}
+
+#endif

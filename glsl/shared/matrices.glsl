@@ -1,0 +1,39 @@
+// matrices.glsl: cooperative matrices of shape M x N x K, which multiply in f16
+// and sum in f32. They need full subgroups. Include it first.
+// Reference: MatrixTile in internal/kernel, which chooses the shape.
+#ifndef MATRICES_GLSL
+#define MATRICES_GLSL
+
+#extension GL_KHR_cooperative_matrix : require
+#extension GL_KHR_memory_scope_semantics : require
+#extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
+#pragma use_vulkan_memory_model
+
+#define SUBGROUP
+#include "shared/lanes.glsl"
+
+layout(constant_id = 60) const uint M = 16;
+layout(constant_id = 61) const uint N = 16;
+layout(constant_id = 62) const uint K = 16;
+
+#define Left coopmat<float16_t, gl_ScopeSubgroup, M, K, gl_MatrixUseA>
+#define Right coopmat<float16_t, gl_ScopeSubgroup, K, N, gl_MatrixUseB>
+#define Sums coopmat<float, gl_ScopeSubgroup, M, N, gl_MatrixUseAccumulator>
+#define ROW_MAJOR gl_CooperativeMatrixLayoutRowMajor
+#define COLUMN_MAJOR gl_CooperativeMatrixLayoutColumnMajor
+
+// Where packHalf2x16 truncates, a conversion still rounds to nearest.
+uint packHalves(vec2 x) { return packFloat2x16(f16vec2(x)); }
+
+// halvesOf returns an octet as saturated f16.
+uvec4 halvesOf(Octet x) {
+    UNROLLED(i, 2) x[i] = mix(x[i], sign(x[i]) * 65504, greaterThan(abs(x[i]), vec4(65504)));
+    return uvec4(packHalves(x[0].xy), packHalves(x[0].zw), packHalves(x[1].xy), packHalves(x[1].zw));
+}
+
+// shareInSubgroup lets a subgroup's lanes see each other's use of shared memory.
+void shareInSubgroup() {
+    controlBarrier(gl_ScopeSubgroup, gl_ScopeSubgroup, gl_StorageSemanticsShared, gl_SemanticsAcquireRelease);
+}
+
+#endif

@@ -1,0 +1,168 @@
+// Package profile takes every decision that depends on the kind or the maker of
+// a device. Other packages read the resulting Profile and ask nothing else, so
+// any device can take the decisions of a named card.
+package profile
+
+import (
+	"cmp"
+	"runtime"
+)
+
+// A Profile is how vkattn fits itself to one device. It is plain data.
+type Profile struct {
+	// Card is the named card that it stands for, or empty for the device's own.
+	Card string
+	// Limits are the card's, lowered to the device's.
+	Limits Limits
+
+	// CPUThreads is above zero for kernels shaped for a CPU driver, where a
+	// workgroup is one SIMD vector, and barriers and loads cost more than
+	// arithmetic. The driver deals workgroups to this many threads, in contiguous runs.
+	CPUThreads int
+	// ComputeUnits is how many multiprocessors a GPU has, or is assumed to have.
+	ComputeUnits int
+
+	// Lanes is the subgroup size that kernels are shaped for, or 0 without shuffles.
+	Lanes int
+	// Subgroups are all the sizes that they may be shaped for.
+	Subgroups LaneRange
+	// DeviceSubgroups are the sizes that the device really has. See Shuffles.
+	DeviceSubgroups LaneRange
+	// Registers is how many 32-bit registers a lane may use, at Lanes or fewer lanes.
+	Registers int
+
+	Matrices Matrices
+	// Addresses means that kernels may reach buffers by address.
+	Addresses bool
+	// Texels means that kernels read keys, values and weights as texels.
+	Texels bool
+
+	// ScatterLanes is the most lanes that store one vector together. On a GPU their
+	// loads coalesce; a CPU driver would only pay for the barriers between them.
+	ScatterLanes int
+	// Stream is the workgroup of kernels that only read or convert memory.
+	Stream Stream
+
+	// WorkRate is the engine.Grid.Work a second that the device is taken to reach.
+	WorkRate float64
+	// Quirks are always those of the real driver.
+	Quirks Quirks
+}
+
+// A Stream is a workgroup of Width lanes that each take Passes loads.
+type Stream struct {
+	Width, Passes int
+	// Barriers means that merging within the workgroup is cheaper than atomics.
+	Barriers bool
+}
+
+// Quirks are what a driver needs done differently.
+type Quirks struct {
+	// FoldConstants hands the driver code with its specialization constants folded
+	// in. SwiftShader would compile every branch that they turn off.
+	FoldConstants bool
+	// FastTexels means that texel buffers read faster than storage buffers. Lavapipe
+	// gathers a storage buffer's words one by one, and loads a texel whole.
+	FastTexels bool
+	// UnifiedMemory means that the host shares the shaders' memory, and may map it.
+	UnifiedMemory bool
+}
+
+// QuirksOf returns the quirks of a device.
+func QuirksOf(h Hardware) Quirks {
+	return Quirks{
+		FoldConstants: h.Driver == driverSwiftShader,
+		FastTexels:    h.Driver == driverLavapipe,
+		UnifiedMemory: h.Kind == Integrated || h.Kind == CPU,
+	}
+}
+
+// Key is the key of a device's *Profile among its shared values.
+type Key struct{}
+
+// Named returns the profile of one of Cards, as the card itself would have it.
+func Named(card string) Profile { return New(cards[card], card) }
+
+// New returns the profile of a device. With one of Cards, it takes that card's
+// decisions as far as the device can run them.
+func New(device Hardware, card string) Profile {
+	target := device
+	if card != "" {
+		target = cards[card]
+	}
+	p := Profile{
+		Card: card, Limits: target.Limits.within(device.Limits),
+		Lanes: bestLanes(target), Subgroups: target.Subgroups, DeviceSubgroups: device.Subgroups,
+		Matrices:  matricesOf(target, device),
+		Addresses: target.Addresses && device.Addresses,
+		WorkRate:  workRate(target.Kind), Quirks: QuirksOf(device),
+	}
+	if device.Kind != CPU { // its watchdog is real
+		p.WorkRate = min(p.WorkRate, workRate(device.Kind))
+	}
+	if target.Kind == CPU {
+		p.fitCPU(target)
+	} else {
+		p.fitGPU(target)
+	}
+	return p
+}
+
+func (p *Profile) fitCPU(h Hardware) {
+	p.CPUThreads = runtime.NumCPU()
+	p.Registers = 255 // they are memory anyway
+	p.Texels = h.Texels
+	p.ScatterLanes = 1
+	// Starting a workgroup is dear too, so each has a long run of consecutive memory.
+	p.Stream = Stream{Width: min(max(p.Lanes, 8), 16), Passes: 512}
+}
+
+func (p *Profile) fitGPU(h Hardware) {
+	assumedUnits := 16
+	if h.Kind == Discrete {
+		assumedUnits = 64
+	}
+	p.ComputeUnits = cmp.Or(h.ComputeUnits, assumedUnits)
+	p.Registers = 255
+	if h.Vendor == AMD || h.Vendor == Intel {
+		p.Registers = 128
+	}
+	p.ScatterLanes = 16
+	p.Stream = Stream{Width: min(256, p.Limits.WorkgroupSize), Passes: 4, Barriers: true}
+}
+
+// ForCPU reports whether kernels are shaped for a CPU driver.
+func (p *Profile) ForCPU() bool { return p.CPUThreads > 0 }
+
+// Shuffles returns the subgroup size to require for a kernel shaped for that many
+// lanes. It is 0 where the device has no such subgroups: the kernel keeps its
+// shape, and its lanes exchange values through shared memory.
+func (p *Profile) Shuffles(lanes int) int {
+	if p.DeviceSubgroups.Has(lanes) {
+		return lanes
+	}
+	return 0
+}
+
+func bestLanes(h Hardware) int {
+	if h.Vendor == Intel { // its lanes share a fixed set of registers, and kernels spill at 32
+		return h.Subgroups.Min
+	}
+	return h.Subgroups.Nearest(32)
+}
+
+// workRate is what the slowest devices of a kind are assumed to reach.
+func workRate(k Kind) float64 {
+	switch k {
+	case Discrete:
+		return 500e9
+	case Integrated, Virtual:
+		return 50e9
+	default:
+		return 5e9
+	}
+}
+
+// ForInfo returns the profile of the device that an engine.Info describes.
+// Package engine, which imports this one, sets it; call it through kernel.ProfileFor.
+var ForInfo func(info any) Profile
