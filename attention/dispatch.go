@@ -73,7 +73,7 @@ func (f *forward) specialize() {
 }
 
 func (f *forward) scheduleKey() (scheduleKey, error) {
-	c, spec, limit := f.config, &f.spec, kernel.WindowBytes(f.tuned.dev)
+	c, spec, limit := f.config, &f.spec, kernel.BindingBytes(f.tuned.dev)
 	key := scheduleKey{
 		placement: f.placement(f.store), padded: f.queries.padded, passes: 1, matrices: f.tuned.multipliesInHalf(f.q.Type, spec.Geometry.Type),
 		windowRows: int(limit / int64(max(f.q.RowBytes(), f.out.RowBytes(), 4*c.QHeads, f.rotation.RowBytes()))),
@@ -138,8 +138,8 @@ func whole(t *engine.Tensor) kernel.View {
 func word(name string, value int) engine.Arg { return engine.Uint(name, uint32(value)) }
 
 func (f *forward) appendResultArgs(args []engine.Arg, l *launch) []engine.Arg {
-	out, sinks := f.out.Window(l.firstRow, l.rows), whole(f.Sinks)
-	lse := kernel.Window(rangeOf(f.LSE), l.firstRow, l.rows, 4*f.config.QHeads, 4)
+	out, sinks := f.out.View(l.firstRow, l.rows), whole(f.Sinks)
+	lse := kernel.RowsView(rangeOf(f.LSE), l.firstRow, l.rows, 4*f.config.QHeads, 4)
 	return append(args,
 		engine.Bind("Plan", f.work), word("firstItem", f.schedule.itemsAt/itemWords+l.firstItem), word("firstRow", l.firstRow),
 		engine.Bind("Output", out.Range), engine.Uint("outputSkip", out.Skip),
@@ -149,7 +149,7 @@ func (f *forward) appendResultArgs(args []engine.Arg, l *launch) []engine.Arg {
 }
 
 func (f *forward) appendInputArgs(args []engine.Arg, l *launch) []engine.Arg {
-	q, angles := f.q.Window(l.firstRow, l.rows), f.rotation.Window(l.firstRow, l.rows)
+	q, angles := f.q.View(l.firstRow, l.rows), f.rotation.View(l.firstRow, l.rows)
 	args = append(args,
 		engine.Bind("Query", q.Range), engine.Uint("querySkip", q.Skip), word("queryStride", f.q.Stride),
 		kernel.Optional("Angles", angles.Range), engine.Uint("angleSkip", angles.Skip))

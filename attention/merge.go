@@ -158,11 +158,11 @@ func recordMerge(rec *engine.Recording, dst, a, b State, dim int) error {
 	groupRows := mergeWidth / kernel.CeilDiv(dim, kvstore.Octet)
 	widest := int64(max(aRows.RowBytes(), bRows.RowBytes(), outRows.RowBytes(), lseBytes))
 	work := 3 * (widest + lseBytes) * kernel.WorkPerByte
-	span := int(max(1, min(kernel.WindowBytes(dev)/widest, int64(dev.Info().Limits.Groups[0])*int64(groupRows), dev.WorkLimit()/work)))
+	span := int(max(1, min(kernel.BindingBytes(dev)/widest, int64(dev.Info().Limits.Groups[0])*int64(groupRows), dev.WorkLimit()/work)))
 	for first, rows := 0, a.LSE.Len(); first < rows; first += span {
 		count := min(span, rows-first)
-		lseOf := func(r engine.Range) kernel.View { return kernel.Window(r, first, count, lseBytes, lseBytes) }
-		aOut, bOut, out := aRows.Window(first, count), bRows.Window(first, count), outRows.Window(first, count)
+		lseOf := func(r engine.Range) kernel.View { return kernel.RowsView(r, first, count, lseBytes, lseBytes) }
+		aOut, bOut, out := aRows.View(first, count), bRows.View(first, count), outRows.View(first, count)
 		aLSE, bLSE, outLSE := lseOf(a.LSE.Range()), lseOf(b.LSE.Range()), lseOf(lse)
 		rec.Dispatch(pipeline, engine.Grid{X: kernel.CeilDiv(count, groupRows), Work: int64(count) * work},
 			engine.Uint("rows", uint32(count)),

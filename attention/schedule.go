@@ -130,7 +130,7 @@ func (s *schedule) record() error {
 
 // checkSize fails unless the tables and that many items fit one binding.
 func (s *schedule) checkSize(items int) error {
-	if size, limit := 4*int64(s.itemsAt+itemWords*items), kernel.WindowBytes(s.tuned.dev); size > limit {
+	if size, limit := 4*int64(s.itemsAt+itemWords*items), kernel.BindingBytes(s.tuned.dev); size > limit {
 		return overLimit("the step's tables and splits take %d bytes or more, and the device binds %d: feed fewer tokens a step", size, limit)
 	}
 	return nil

@@ -48,27 +48,6 @@ func (f *findings) once(name string, run func() (bool, error)) (bool, error) {
 	return passed, err
 }
 
-type probeSpec struct{}
-
-func (probeSpec) Module() kernel.Module { return kernel.Module{Name: "probe"} }
-
-// unpackKeepsDenormals reports whether kernels may widen f16 and FP8 with the
-// device's own conversion, rather than in integer code.
-func (f *findings) unpackKeepsDenormals() (bool, error) {
-	return f.once("denormals", func() (bool, error) {
-		pipeline, err := kernel.Pipeline(f.dev, probeSpec{})
-		if err != nil {
-			return false, err
-		}
-		bytes, rec := make([]byte, 8), f.dev.Record()
-		results := rec.Scratch(int64(len(bytes)))
-		rec.Dispatch(pipeline, engine.Grid{X: 1}, engine.Bind("Results", results), engine.Uint("halves", 0x83ff_0001))
-		rec.Download(bytes, results)
-		err = errors.Join(rec.Submit(context.Background()), rec.Close())
-		return slices.Equal(kernel.As[float32](bytes), []float32{0x1p-14, -0x3ffp-14}), err
-	})
-}
-
 // A selfCheck compares a fast path with the portable kernels.
 type selfCheck struct {
 	path     string

@@ -113,7 +113,7 @@ func (s *schedule) partialBytes() int64 {
 
 // scratchRows is how many partial results may exist at once.
 func (s *schedule) scratchRows() int {
-	return int(min(scratchBytes, kernel.WindowBytes(s.tuned.dev)) / s.partialBytes())
+	return int(min(scratchBytes, kernel.BindingBytes(s.tuned.dev)) / s.partialBytes())
 }
 
 // chooseSplits cuts the tasks' keys into splits of about equal work, enough of

@@ -79,7 +79,7 @@ func (c *headCopy) unit() int64 {
 
 // fits reports whether one dispatch can bind and cover a box.
 func (c *headCopy) fits(dev *engine.Device, size headBox, unit int64) bool {
-	window, groups := kernel.WindowBytes(dev), dev.Info().Limits.Groups
+	window, groups := kernel.BindingBytes(dev), dev.Info().Limits.Groups
 	for _, target := range c.targets[:c.parts] {
 		if target.extent(size)+c.vector > window {
 			return false
@@ -108,7 +108,7 @@ func (c *headCopy) tile(dev *engine.Device, unit int64) (headBox, error) {
 			size.rows = kernel.CeilDiv(size.rows, 2)
 		default:
 			return size, fmt.Errorf("attention: %w: one token's %d heads of %d bytes are too large for a binding of %d bytes or a dispatch of %d workgroups",
-				engine.ErrLimit, c.parts*c.heads, c.vector, kernel.WindowBytes(dev), dev.Info().Limits.Groups[0])
+				engine.ErrLimit, c.parts*c.heads, c.vector, kernel.BindingBytes(dev), dev.Info().Limits.Groups[0])
 		}
 	}
 	return size, nil

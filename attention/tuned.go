@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/vkattn/vkattn/engine"
+	"github.com/vkattn/vkattn/internal/kernel"
 	"github.com/vkattn/vkattn/internal/tuning"
 )
 
@@ -29,7 +30,7 @@ func newTuned(factory Factory, dev *engine.Device, info engine.Info, config Conf
 		err = t.adapt()
 	}
 	if err == nil && t.settings.fastUnpack != no {
-		t.fastUnpack, err = findingsOf(dev).unpackKeepsDenormals()
+		t.fastUnpack, err = kernel.FastUnpack(dev)
 	}
 	return t, err
 }

@@ -171,7 +171,7 @@ func runs(total int, most int64, grain int) iter.Seq2[int, int] {
 // tokenRuns cuts tokens of up to width floats into runs that one dispatch can take.
 func (p *pass) tokenRuns(tokens, width int, workEach int64) iter.Seq2[int, int] {
 	dev := p.rec.Device()
-	most := min(kernel.WindowBytes(dev)/int64(4*width), dev.WorkLimit()/workEach, int64(dev.Info().Limits.Groups[1]))
+	most := min(kernel.BindingBytes(dev)/int64(4*width), dev.WorkLimit()/workEach, int64(dev.Info().Limits.Groups[1]))
 	return runs(tokens, most, tokenGrain)
 }
 
@@ -241,7 +241,7 @@ func (p *pass) lookUp(table matrix, entries engine.Range, out *engine.Tensor) {
 
 // partRows returns how many rows of a matrix the device can bind at once.
 func partRows(dev *engine.Device, t engine.DType, columns int) int64 {
-	return min(kernel.WindowBytes(dev), dev.Info().Limits.AllocationBytes) / int64(columns*t.Size())
+	return min(kernel.BindingBytes(dev), dev.Info().Limits.AllocationBytes) / int64(columns*t.Size())
 }
 
 // normalizeHeads records the RMS normalization of the query and key heads of

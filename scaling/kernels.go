@@ -82,7 +82,7 @@ func geometryOf(dev *engine.Device) *geometry {
 func newGeometry(dev *engine.Device, w workgroup) *geometry {
 	const widestElement, widestCast = 4, 4 + 2 // bytes
 	piece := min(
-		kernel.WindowBytes(dev)/widestElement,
+		kernel.BindingBytes(dev)/widestElement,
 		int64(dev.Info().Limits.Groups[0]-1)*int64(w.Width*w.Passes*raggedUnit),
 		dev.WorkLimit()/(kernel.WorkPerByte*widestCast),
 	)
@@ -96,7 +96,7 @@ func dispatch[S kernel.Spec](rec *engine.Recording, spec S, grid engine.Grid, ar
 }
 
 func elements(t *engine.Tensor, first, count int) kernel.View {
-	return kernel.Window(t.Range(), first, count, t.Type().Size(), t.Type().Size())
+	return kernel.RowsView(t.Range(), first, count, t.Type().Size(), t.Type().Size())
 }
 
 func (m *Meta) bindState() engine.Arg { return engine.Bind("State", m.memory.Range()) }

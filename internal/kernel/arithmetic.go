@@ -18,9 +18,9 @@ func RoundUp[T int | int64](n, unit T) T { return CeilDiv(n, unit) * unit }
 // CeilPow2 returns the least power of two that is at least n.
 func CeilPow2(n int) int { return 1 << bits.Len(uint(max(n, 1)-1)) }
 
-// WindowBytes is the most that a kernel binds at once. It leaves room for
+// BindingBytes is the most that a kernel binds at once. It leaves room for
 // alignment at both ends, and keeps offsets within 31 bits.
-func WindowBytes(dev *engine.Device) int64 {
+func BindingBytes(dev *engine.Device) int64 {
 	limits := dev.Info().Limits
 	return min(limits.BindingBytes, 1<<31) - int64(max(limits.BindingAlignment, 16)) - 16
 }
@@ -49,8 +49,8 @@ func ViewOf(r engine.Range, elementBytes int) View {
 	return View{wider, uint32(skip / int64(elementBytes))}
 }
 
-// Window is the View of count rows of r, each rowBytes long, from row first.
-func Window(r engine.Range, first, count, rowBytes, elementBytes int) View {
+// RowsView is the View of count rows of r, each rowBytes long, from row first.
+func RowsView(r engine.Range, first, count, rowBytes, elementBytes int) View {
 	if r.Size() == 0 {
 		return View{}
 	}

@@ -17,13 +17,13 @@ func (s *Store) BorrowDense(t *engine.Tensor, stride int) error {
 		KeyBlockStride: blockStride, KeyHeadStride: dim, KeyTokenStride: stride * heads * dim,
 		ValueBlockStride: blockStride, ValueHeadStride: dim, ValueTokenStride: stride * heads * dim,
 	}
-	if err := s.lay(t.Device(), f, g, batch, kernel.WindowBytes(t.Device())); err != nil {
+	if err := s.lay(t.Device(), f, g, batch, kernel.BindingBytes(t.Device())); err != nil {
 		return err
 	}
 	for i := range s.pieces {
 		p := &s.pieces[i]
-		p.Keys = kernel.Window(t.Range(), p.First, p.Blocks, blockStride*size, size)
-		p.Values = kernel.Window(t.Range(), batch+p.First, p.Blocks, blockStride*size, size)
+		p.Keys = kernel.RowsView(t.Range(), p.First, p.Blocks, blockStride*size, size)
+		p.Values = kernel.RowsView(t.Range(), batch+p.First, p.Blocks, blockStride*size, size)
 	}
 	return nil
 }

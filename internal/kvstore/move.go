@@ -27,9 +27,9 @@ type Rotation struct {
 	Angles engine.Range
 }
 
-// Window returns the angles of count rows from first on. Skip counts quads.
-func (r Rotation) Window(first, count int) kernel.View {
-	return kernel.Window(r.Angles, first, count, r.RowBytes(), 16)
+// View returns the angles of count rows from first on. Skip counts quads.
+func (r Rotation) View(first, count int) kernel.View {
+	return kernel.RowsView(r.Angles, first, count, r.RowBytes(), 16)
 }
 
 type rowsSpec struct {
@@ -121,7 +121,7 @@ func move[S kernel.Spec](rec *engine.Recording, s *Store, spec S, m movement) {
 	rowBytes := int64(max(recordBytes, m.k.RowBytes(), m.v.RowBytes(), 4*padded(s.format.KeyDim)))
 	work := 2 * rowBytes * kernel.WorkPerByte
 	groups := int64(min(s.dev.Info().Limits.Groups[0], 1<<24))
-	span := int(max(1, min(kernel.WindowBytes(s.dev)/rowBytes, groups*moveWidth/int64(lanes), s.dev.WorkLimit()/work)))
+	span := int(max(1, min(kernel.BindingBytes(s.dev)/rowBytes, groups*moveWidth/int64(lanes), s.dev.WorkLimit()/work)))
 
 	var space [24]engine.Arg
 	for first := 0; first < tokens; first += span {
@@ -135,17 +135,17 @@ func move[S kernel.Spec](rec *engine.Recording, s *Store, spec S, m movement) {
 }
 
 func (m *movement) appendArgs(args []engine.Arg, first, count, recordBytes int) []engine.Arg {
-	slots := kernel.Window(m.slots, first, count, slotBytes, slotBytes)
+	slots := kernel.RowsView(m.slots, first, count, slotBytes, slotBytes)
 	args = append(args, engine.Uint("tokens", uint32(count)), engine.Bind("Slots", slots.Range), engine.Uint("slotSkip", slots.Skip))
 	if m.k.Dim == 0 {
-		records := kernel.Window(m.records, first, count, recordBytes, unitBytes)
+		records := kernel.RowsView(m.records, first, count, recordBytes, unitBytes)
 		return append(args, engine.Bind("Records", records.Range), engine.Uint("recordSkip", records.Skip))
 	}
 	if m.rotates {
-		angles := m.rotation.Window(first, count)
+		angles := m.rotation.View(first, count)
 		args = append(args, kernel.Optional("Angles", angles.Range), engine.Uint("angleSkip", angles.Skip))
 	}
-	k, v := m.k.Window(first, count), m.v.Window(first, count)
+	k, v := m.k.View(first, count), m.v.View(first, count)
 	return append(args,
 		engine.Bind("KeyRows", k.Range), engine.Uint("keyRowSkip", k.Skip), engine.Uint("keyRowStride", uint32(m.k.Stride)),
 		engine.Bind("ValueRows", v.Range), engine.Uint("valueRowSkip", v.Skip), engine.Uint("valueRowStride", uint32(m.v.Stride)))

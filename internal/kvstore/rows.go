@@ -67,9 +67,9 @@ func wholeOctets(memory engine.Range, t engine.DType, elements int) bool {
 // RowBytes is the distance from one token to the next.
 func (r Rows) RowBytes() int { return r.Stride * r.Type.Size() }
 
-// Window returns count tokens from first on, starting at their first head.
-func (r Rows) Window(first, count int) kernel.View {
-	view := kernel.Window(r.Range, first, count, r.RowBytes(), r.Type.Size())
+// View returns count tokens from first on, starting at their first head.
+func (r Rows) View(first, count int) kernel.View {
+	view := kernel.RowsView(r.Range, first, count, r.RowBytes(), r.Type.Size())
 	view.Skip += uint32(r.Offset)
 	return view
 }
