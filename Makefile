@@ -3,7 +3,7 @@
 require := tools/setup/require
 sample := testdata/smollm2_layer.safetensors
 
-.PHONY: run viewer test build dist compare generate lint api release-baseline go device
+.PHONY: run viewer test build dist compare against generate lint api release-baseline go device
 .NOTPARALLEL:
 
 # Runs a real model's tensors through the paged cache and compares with PyTorch.
@@ -39,6 +39,11 @@ dist: go
 # For example: make compare ARGS='--shapes decode-small --rounds 1'
 compare: device
 	go run ./tools/compare $(ARGS)
+
+# Times the working tree beside a commit, on the standard table and on SmolLM2.
+# For example: make against REF=main ARGS='--shapes "decode*" --model "" --rounds 5'
+against: device
+	go run ./tools/against --ref '$(or $(REF),HEAD)' $(ARGS)
 
 # Compiles the kernels whose sources changed.
 generate: go
