@@ -159,7 +159,7 @@ func newLoadAttention(t testing.TB, dev *engine.Device) *attention.Attention {
 }
 
 func TestEightGoroutinesShareADevice(t *testing.T) {
-	// A small budget cuts each step, so that the goroutines' pieces can interleave.
+	// A small budget cuts each step, so that the goroutines' submissions can interleave.
 	dev := enginetest.Open(t, engine.Options{WorkBudget: 2 * time.Microsecond})
 	attn := newLoadAttention(t, dev)
 	defer debug.SetGCPercent(debug.SetGCPercent(1))

@@ -10,7 +10,7 @@ import (
 const (
 	minChunk = 64 << 10
 	// keptStaging is the most staging memory of each direction that an idle recording keeps.
-	keptStaging = 2 * transferPiece
+	keptStaging = 2 * transferBytes
 )
 
 // arena hands out a recording's memory of one purpose, and takes it all back at once.

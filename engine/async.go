@@ -15,7 +15,7 @@ type Semaphore struct {
 	Value  uint64 // of a timeline semaphore; 0 for a binary one
 }
 
-// Sync ties a submission to the application's other work. It is plain data.
+// Sync ties a run to the application's other work. It is plain data.
 type Sync struct {
 	Wait   []Semaphore // before the first command starts
 	Signal []Semaphore // when the last has finished
@@ -51,8 +51,8 @@ func (r *Recording) Start(ctx context.Context, sync Sync) error {
 }
 
 func (r *recorder) queueAll(ctx context.Context) error {
-	for i := range r.pieces {
-		if r.pieces[i].host == nil {
+	for i := range r.submissions {
+		if r.submissions[i].host == nil {
 			continue
 		}
 		if err := r.queue(ctx, i+1); err != nil {
@@ -65,11 +65,11 @@ func (r *recorder) queueAll(ctx context.Context) error {
 			return err
 		}
 	}
-	return r.queue(ctx, len(r.pieces))
+	return r.queue(ctx, len(r.submissions))
 }
 
-// Wait finishes the submission that Start or Advance began, fills its downloads and returns its
-// outcome. If ctx ends first, the submission goes on and Wait may be called again.
+// Wait finishes the run that Start or Advance began, fills its downloads and returns its
+// outcome. If ctx ends first, the run goes on and Wait may be called again.
 func (r *Recording) Wait(ctx context.Context) error {
 	if err := r.enter(); err != nil {
 		return err
@@ -95,8 +95,8 @@ func (r *recorder) outcome() error {
 	return fmt.Errorf("%w: the recording was not started", ErrInvalid)
 }
 
-// Poll is Wait without blocking: it reports whether the submission has completed.
-// After Advance, it queues the next piece as Advance does. Unlike Wait, it gives the submission
+// Poll is Wait without blocking: it reports whether the run has completed.
+// After Advance, it queues the next submission as Advance does. Unlike Wait, it gives the run
 // up if ctx has ended, as Submit does.
 func (r *Recording) Poll(ctx context.Context) (done bool, err error) {
 	if err := r.enter(); err != nil {
@@ -109,13 +109,13 @@ func (r *Recording) Poll(ctx context.Context) (done bool, err error) {
 	return r.step(ctx)
 }
 
-// Advance runs the recording one piece of [Options.WorkBudget] at a time, and never waits for
-// the device. Call it once a frame: it begins a submission if none is running, and queues the
-// next piece if the last has finished, so the frame's own work is never behind more than one.
-// It reports true when the submission has completed; a further call begins another. If ctx has
-// ended, it gives the submission up. A [Recording.Host] function runs within the call that reaches it.
+// Advance runs the recording one submission of [Options.WorkBudget] at a time, and never waits for
+// the device. Call it once a frame: it begins a run if none is running, and queues the
+// next submission if the last has finished, so the frame's own work is never behind more than one.
+// It reports true when the run has completed; a further call begins another. If ctx has
+// ended, it gives the run up. A [Recording.Host] function runs within the call that reaches it.
 //
-// Other recordings run between the pieces, so they must not depend on this one until it is done.
+// Other recordings run between the submissions, so they must not depend on this one until it is done.
 func (r *Recording) Advance(ctx context.Context) (done bool, err error) {
 	if err := r.enter(); err != nil {
 		return false, err
@@ -150,5 +150,5 @@ func (r *Recording) Pieces() int {
 	if r == nil || r.recorder == nil {
 		return 0
 	}
-	return len(r.pieces)
+	return len(r.submissions)
 }

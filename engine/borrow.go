@@ -191,7 +191,7 @@ func (r *Recording) Encode(ctx context.Context, commandBuffer uintptr) error {
 	if commandBuffer == 0 {
 		return fmt.Errorf("%w: the command buffer is null", ErrInvalid)
 	}
-	if slices.ContainsFunc(r.pieces, func(p piece) bool { return p.host != nil }) {
+	if slices.ContainsFunc(r.submissions, func(p submission) bool { return p.host != nil }) {
 		return fmt.Errorf("%w: the recording has a step on the host, which a command buffer cannot hold", ErrUnsupported)
 	}
 	if err := r.prepare(ctx); err != nil {
@@ -202,10 +202,10 @@ func (r *Recording) Encode(ctx context.Context, commandBuffer uintptr) error {
 		r.unpin()
 		return err
 	}
-	for i := range r.pieces {
-		r.encodePiece(commandBuffer, i)
+	for i := range r.submissions {
+		r.encodeSubmission(commandBuffer, i)
 	}
-	r.state, r.queued = hosted, len(r.pieces)
+	r.state, r.queued = hosted, len(r.submissions)
 	return nil
 }
 

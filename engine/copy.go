@@ -91,7 +91,7 @@ type download struct {
 	staged Range
 }
 
-// Download reads src at this point of the recording. dst is filled when a submission completes.
+// Download reads src at this point of the recording. dst is filled when a run completes.
 func (r *Recording) Download(dst []byte, src Range) {
 	if !r.fits("Download", src, len(dst)) || len(dst) == 0 {
 		return
@@ -99,17 +99,17 @@ func (r *Recording) Download(dst []byte, src Range) {
 	staged := r.reserve(forReadback, src.size)
 	if r.Copy(staged, src); r.err == nil {
 		r.downloads = append(r.downloads, download{dst, staged})
-		r.lastPiece().downloads = len(r.downloads)
+		r.lastSubmission().downloads = len(r.downloads)
 	}
 }
 
-// Source is host data that may change between the submissions of a recording. Its methods are
+// Source is host data that may change between the runs of a recording. Its methods are
 // called by the goroutine that uses the recording.
 type Source interface {
 	// Size returns the number of bytes. It is called while recording.
 	Size() int
 	// Fill writes them to dst, which is 16-byte aligned and may be slow to read. It is called at
-	// every submission before anything is queued, and its error fails that submission only.
+	// every run before anything is queued, and its error fails that run only.
 	Fill(dst []byte) error
 }
 
@@ -119,7 +119,7 @@ type feed struct {
 }
 
 // Input returns device memory, owned as by Scratch, that holds the bytes of src at each
-// submission. Calls with an equal src share one range and one upload.
+// run. Calls with an equal src share one range and one upload.
 func (r *Recording) Input(src Source) Range {
 	if !r.open() {
 		return Range{}
@@ -136,7 +136,7 @@ func (r *Recording) Input(src Source) Range {
 		return Range{}
 	}
 	r.inputs[src] = memory
-	if memory.storage.mapped() != nil { // no other submission uses it, so the host writes in place
+	if memory.storage.mapped() != nil { // no other run uses it, so the host writes in place
 		r.Fail(r.use(memory.Sub(0, 0), false))
 		r.feeds = append(r.feeds, feed{src, memory})
 	} else {
@@ -145,7 +145,7 @@ func (r *Recording) Input(src Source) Range {
 	return memory
 }
 
-// Feed writes the bytes that src has at each submission to dst, at this point of the recording.
+// Feed writes the bytes that src has at each run to dst, at this point of the recording.
 func (r *Recording) Feed(dst Range, src Source) {
 	if src == nil {
 		r.Fail(fmt.Errorf("%w: Feed got a nil source", ErrInvalid))
@@ -180,7 +180,7 @@ func (r *Recording) reserve(p purpose, size int64) Range {
 		return Range{}
 	}
 	if limit := r.dev.info.Limits.AllocationBytes; size > limit {
-		r.Fail(fmt.Errorf("%w: a recording needs %d bytes in one piece and AllocationBytes is %d", ErrLimit, size, limit))
+		r.Fail(fmt.Errorf("%w: a recording needs %d bytes in one allocation and AllocationBytes is %d", ErrLimit, size, limit))
 		return Range{}
 	}
 	if err := r.dev.enter(); err != nil {

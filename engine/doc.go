@@ -7,7 +7,7 @@
 //
 //   - [Recording.Submit] runs them and waits.
 //   - [Recording.Start] queues them, with semaphores, and returns.
-//   - [Recording.Advance] queues a bounded piece at a time, for frame loops.
+//   - [Recording.Advance] queues a bounded submission at a time, for frame loops.
 //   - [Recording.Encode] writes them into the application's command buffer.
 //
 // Arguments are checked before Vulkan sees them, and errors match the package's Err values

@@ -11,7 +11,7 @@ import (
 // Its methods' callers have entered the device.
 type objects struct {
 	commandPool     vk.Handle
-	buffers         []vk.Handle // one for each piece
+	buffers         []vk.Handle // one for each submission
 	encoded         bool        // the buffers hold the recorder's commands
 	fence           vk.Handle
 	descriptorPools []vk.Handle
@@ -56,11 +56,11 @@ func (r *recorder) encode() error {
 	if err := r.makeResources(); err != nil {
 		return err
 	}
-	for i, buffer := range r.buffers[:len(r.pieces)] {
+	for i, buffer := range r.buffers[:len(r.submissions)] {
 		if err := d.check(vk.BeginCommandBuffer, r.call.Begin(buffer)); err != nil {
 			return err
 		}
-		r.encodePiece(buffer, i)
+		r.encodeSubmission(buffer, i)
 		if err := d.check(vk.EndCommandBuffer, r.call.Call(vk.EndCommandBuffer, buffer)); err != nil {
 			return err
 		}
@@ -82,7 +82,7 @@ func (r *recorder) makeBuffers() (err error) {
 			return err
 		}
 	}
-	missing := len(r.pieces) - len(r.buffers)
+	missing := len(r.submissions) - len(r.buffers)
 	if missing <= 0 {
 		return nil
 	}
@@ -192,19 +192,19 @@ func (r *recorder) newSets(l *layout, count int) ([]vk.Handle, error) {
 	return sets, nil
 }
 
-// pieceStart returns the indices of the first command and the first download of piece i.
-func (r *recorder) pieceStart(i int) (command, download int) {
+// submissionStart returns the indices of the first command and the first download of submission i.
+func (r *recorder) submissionStart(i int) (command, download int) {
 	if i == 0 {
 		return 0, 0
 	}
-	return r.pieces[i-1].end, r.pieces[i-1].downloads
+	return r.submissions[i-1].end, r.submissions[i-1].downloads
 }
 
-func (r *recorder) encodePiece(buffer vk.Handle, i int) {
+func (r *recorder) encodeSubmission(buffer vk.Handle, i int) {
 	call := r.call
 	call.Barrier(buffer, earlierWork, ourAccesses)
 	var bound *Pipeline
-	for j, _ := r.pieceStart(i); j < r.pieces[i].end; j++ {
+	for j, _ := r.submissionStart(i); j < r.submissions[i].end; j++ {
 		c := &r.commands[j]
 		if c.barrier {
 			call.Barrier(buffer, ourWrites, ourAccesses)
@@ -232,7 +232,7 @@ func (r *recorder) encodePiece(buffer vk.Handle, i int) {
 			r.encodeTimestamp(buffer, int(c.word))
 		}
 	}
-	if i == len(r.pieces)-1 && len(r.marks) > 0 {
+	if i == len(r.submissions)-1 && len(r.marks) > 0 {
 		r.encodeTimestamp(buffer, len(r.marks))
 	}
 	call.Barrier(buffer, ourWrites, laterWork)

@@ -61,7 +61,7 @@ func (f *faultyDriver) over(driver fake) fake {
 	}
 }
 
-// workload allocates, compiles, submits in pieces and waits. It returns the first error.
+// workload allocates, compiles, submits several times and waits. It returns the first error.
 func workload(ctx context.Context, dev *engine.Device) error {
 	m, err := axpyModule()
 	if err != nil {

@@ -58,7 +58,7 @@ type storage struct {
 	// generation rises when an arena is reset, which outdates the ranges cut from it.
 	generation atomic.Uint32
 	closed     atomic.Bool
-	pins       int // submissions and host copies under way; guarded by allocator.mu
+	pins       int // runs and host copies under way; guarded by allocator.mu
 }
 
 // mapped returns the storage as the host sees it, or nil.

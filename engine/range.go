@@ -38,7 +38,7 @@ func (r Range) Overlaps(o Range) bool {
 	return r.span().overlaps(o.span())
 }
 
-// Aligned widens r so that a shader can bind it and read it in 16-byte pieces: the start goes
+// Aligned widens r so that a shader can bind it and read it in 16-byte loads: the start goes
 // down to a multiple of 16 and of [Limits.BindingAlignment], and the end up to a multiple of 16.
 // The bytes of r begin skip bytes into the result.
 func (r Range) Aligned() (wider Range, skip int64) {

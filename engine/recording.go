@@ -19,7 +19,7 @@ type Recording struct {
 }
 
 // recorder is the reusable part of a Recording. Commands are kept as Go values and reach
-// Vulkan at submission.
+// Vulkan when it runs.
 type recorder struct {
 	device *Device
 	call   *vk.Caller
@@ -28,7 +28,7 @@ type recorder struct {
 	descriptors []vk.DescriptorBufferInfo // of all dispatches, in order
 	texels      []texelBinding            // likewise
 	pushes      []uint32                  // likewise
-	pieces      []piece
+	submissions []submission
 	marks       []string
 
 	hazards      hazards
@@ -69,9 +69,9 @@ type command struct {
 	word     uint32 // to fill with, or the number of a mark
 }
 
-// piece is one queue submission: the commands up to end, then a function on the host, if any.
-type piece struct {
-	end, downloads       int // indices past the piece's last
+// submission is one vkQueueSubmit: the commands up to end, then a function on the host, if any.
+type submission struct {
+	end, downloads       int // indices past the submission's last
 	work                 int64
 	dispatches, barriers int64
 	host                 func(context.Context) error
@@ -132,13 +132,13 @@ func (r *recorder) use(memory Range, write bool) error {
 	return nil
 }
 
-// add appends a command with the accesses noted by use, in a new piece if this one is full.
+// add appends a command with the accesses noted by use, in a new submission if this one is full.
 func (r *recorder) add(c command, work int64) {
 	limit := r.device.workLimit
 	work = min(max(work, 0), limit+1)
-	p := r.lastPiece()
+	p := r.lastSubmission()
 	if work > 0 && p.work > 0 && p.work+work > limit {
-		p = r.newPiece()
+		p = r.newSubmission()
 	}
 	c.barrier = r.hazards.admit(r.accesses)
 	r.accesses = r.accesses[:0]
@@ -153,23 +153,23 @@ func (r *recorder) add(c command, work int64) {
 	r.encoded = false
 }
 
-func (r *recorder) lastPiece() *piece {
-	if len(r.pieces) == 0 {
-		return r.newPiece()
+func (r *recorder) lastSubmission() *submission {
+	if len(r.submissions) == 0 {
+		return r.newSubmission()
 	}
-	return &r.pieces[len(r.pieces)-1]
+	return &r.submissions[len(r.submissions)-1]
 }
 
-func (r *recorder) newPiece() *piece {
-	r.hazards.clear() // every piece begins with a barrier
+func (r *recorder) newSubmission() *submission {
+	r.hazards.clear() // every submission begins with a barrier
 	r.encoded = false
-	r.pieces = append(r.pieces, piece{end: len(r.commands), downloads: len(r.downloads)})
-	return &r.pieces[len(r.pieces)-1]
+	r.submissions = append(r.submissions, submission{end: len(r.commands), downloads: len(r.downloads)})
+	return &r.submissions[len(r.submissions)-1]
 }
 
-// Host runs f at each submission, after the commands before it have finished and their
+// Host runs f at each run, after the commands before it have finished and their
 // downloads are filled, and before the later ones start. f may upload and download tensors.
-// Its error ends that submission. It must not close the device or use this recording.
+// Its error ends that run. It must not close the device or use this recording.
 func (r *Recording) Host(f func(ctx context.Context) error) {
 	if !r.open() {
 		return
@@ -178,8 +178,8 @@ func (r *Recording) Host(f func(ctx context.Context) error) {
 		r.Fail(fmt.Errorf("%w: Host got a nil function", ErrInvalid))
 		return
 	}
-	r.lastPiece().host = f
-	r.newPiece()
+	r.lastSubmission().host = f
+	r.newSubmission()
 }
 
 // Lease is something that a recording keeps for as long as it may run. Release is called
@@ -240,7 +240,7 @@ func (r *recorder) reset() {
 	for i := range r.arenas {
 		r.arenas[i].reset(r.device)
 	}
-	r.commands, r.pieces, r.marks = emptied(r.commands), emptied(r.pieces), emptied(r.marks)
+	r.commands, r.submissions, r.marks = emptied(r.commands), emptied(r.submissions), emptied(r.marks)
 	r.named, r.feeds, r.downloads = emptied(r.named), emptied(r.feeds), emptied(r.downloads)
 	r.descriptors, r.pushes, r.accesses = r.descriptors[:0], r.pushes[:0], r.accesses[:0]
 	r.texels = emptied(r.texels)

@@ -87,7 +87,7 @@ func TestBarriersOnlyBetweenDependentCommands(t *testing.T) {
 	}
 }
 
-// doublings records y = 2y + 1, n times over, each time in a piece of its own under a tiny budget.
+// doublings records y = 2y + 1, n times over, each time in a submission of its own under a tiny budget.
 func doublings(t *testing.T, dev *engine.Device, n int) (*engine.Recording, *engine.Tensor) {
 	t.Helper()
 	p := axpyPipeline(t, dev, map[string]any{"BIAS": 1})
@@ -102,12 +102,12 @@ func doublings(t *testing.T, dev *engine.Device, n int) (*engine.Recording, *eng
 }
 
 func TestBudgetCutsWorkAndKeepsResults(t *testing.T) {
-	for budget, pieces := range map[time.Duration]int64{0: 1, time.Nanosecond: 10} {
+	for budget, submissions := range map[time.Duration]int64{0: 1, time.Nanosecond: 10} {
 		dev := enginetest.Open(t, engine.Options{WorkBudget: budget})
 		rec, y := doublings(t, dev, 10)
 		before := dev.Stats().Submissions
 		require.NoError(t, rec.Submit(t.Context()))
-		assert.Equal(t, pieces, dev.Stats().Submissions-before)
+		assert.Equal(t, submissions, dev.Stats().Submissions-before)
 		assert.Equal(t, []float32{1023}, enginetest.Floats(t, y))
 
 		require.NoError(t, rec.Start(t.Context(), engine.Sync{}))
@@ -117,7 +117,7 @@ func TestBudgetCutsWorkAndKeepsResults(t *testing.T) {
 	}
 }
 
-func TestAdvanceQueuesOnePieceAtATime(t *testing.T) {
+func TestAdvanceQueuesOneSubmissionAtATime(t *testing.T) {
 	dev := enginetest.Open(t, engine.Options{WorkBudget: time.Nanosecond})
 	rec, y := doublings(t, dev, 10)
 	require.Equal(t, 10, rec.Pieces())

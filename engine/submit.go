@@ -15,21 +15,21 @@ const waitSlice = 5 * time.Millisecond
 type runState uint8
 
 const (
-	idle      runState = iota // never submitted, or the last submission failed
+	idle      runState = iota // never submitted, or the last run failed
 	running                   // begun, and not yet seen to complete
 	hosted                    // in a command buffer of the host's
-	completed                 // the last submission ran to its end
+	completed                 // the last run reached its end
 )
 
-// run is the progress of a recorder's submission.
+// run is the progress of one pass over a recorder's commands.
 // Its methods' callers have entered the device.
 type run struct {
 	state    runState
-	failure  error // what ended the last submission
-	queued   int   // pieces handed to the queue
-	settled  int   // pieces whose downloads and host function are done
+	failure  error // what ended the last run
+	queued   int   // submissions handed to the queue
+	settled  int   // submissions whose downloads and host function are done
 	inFlight bool  // the fence will be signalled, and has not been seen to be
-	unfenced bool  // pieces were queued after the last fence
+	unfenced bool  // submissions were queued after the last fence
 	pinned   int   // how many of the named ranges are pinned
 	timed    int   // marks in the last encoding
 
@@ -44,10 +44,10 @@ func (r *Recording) enter() error {
 }
 
 // Submit runs the recording and waits for it. It may be called again, and then inputs are
-// filled anew. Commands are cut into pieces of [Device.WorkLimit], each its own queue submission.
+// filled anew. Commands are cut into submissions of [Device.WorkLimit].
 //
-// If ctx ends, Submit returns its error within milliseconds and queues no further piece. What
-// the commands write is then undefined, and no more downloads are filled. The piece in flight
+// If ctx ends, Submit returns its error within milliseconds and queues no further submission. What
+// the commands write is then undefined, and no more downloads are filled. The submission in flight
 // runs on: its tensors may be closed, and Reset, Close and Submit wait for it.
 func (r *Recording) Submit(ctx context.Context) error {
 	if err := r.enter(); err != nil {
@@ -60,7 +60,7 @@ func (r *Recording) Submit(ctx context.Context) error {
 	return r.fail(r.finish(ctx))
 }
 
-// begin readies a submission, and queues nothing.
+// begin readies a run, and queues nothing.
 func (r *recorder) begin(ctx context.Context, sync Sync) error {
 	if err := r.prepare(ctx); err != nil {
 		return err
@@ -75,7 +75,7 @@ func (r *recorder) begin(ctx context.Context, sync Sync) error {
 	return nil
 }
 
-// prepare fills the inputs and pins the memory, once an abandoned submission is out of the way.
+// prepare fills the inputs and pins the memory, once an abandoned run is out of the way.
 func (r *recorder) prepare(ctx context.Context) error {
 	if err := contextError(ctx); err != nil {
 		return err
@@ -92,7 +92,7 @@ func (r *recorder) prepare(ctx context.Context) error {
 	}
 	r.unpin()
 	r.state, r.failure, r.queued, r.settled = idle, nil, 0, 0
-	r.lastPiece()
+	r.lastSubmission()
 	for _, f := range r.feeds {
 		if err := f.source.Fill(f.staged.mapped()); err != nil {
 			return err
@@ -115,7 +115,7 @@ func (r *recorder) unpin() {
 	}
 }
 
-// finish runs the rest of a submission, one piece at a time.
+// finish runs the rest of a run, one submission at a time.
 func (r *recorder) finish(ctx context.Context) error {
 	for {
 		if err := r.await(ctx); err != nil {
@@ -130,7 +130,7 @@ func (r *recorder) finish(ctx context.Context) error {
 	}
 }
 
-// queue hands the pieces before end to the queue, with the fence on the last.
+// queue hands the submissions before end to the queue, with the fence on the last.
 func (r *recorder) queue(ctx context.Context, end int) error {
 	d := r.device
 	if err := ctx.Err(); err != nil {
@@ -156,7 +156,7 @@ func (r *recorder) queue(ctx context.Context, end int) error {
 		if r.queued == 0 {
 			wait = r.wait
 		}
-		if r.queued == len(r.pieces)-1 {
+		if r.queued == len(r.submissions)-1 {
 			signal = r.signal
 		}
 		if r.queued == end-1 {
@@ -168,19 +168,19 @@ func (r *recorder) queue(ctx context.Context, end int) error {
 		}
 		r.inFlight, r.unfenced = fence != 0, fence == 0
 		d.submissions.Add(1)
-		d.dispatches.Add(r.pieces[r.queued].dispatches)
-		d.barriers.Add(r.pieces[r.queued].barriers)
+		d.dispatches.Add(r.submissions[r.queued].dispatches)
+		d.barriers.Add(r.submissions[r.queued].barriers)
 	}
 	return nil
 }
 
-// needless reports whether piece i has nothing for the queue.
+// needless reports whether submission i has nothing for the queue.
 func (r *recorder) needless(i int) bool {
-	start, _ := r.pieceStart(i)
-	return start == r.pieces[i].end && len(r.marks)+len(r.wait.Handles)+len(r.signal.Handles) == 0
+	start, _ := r.submissionStart(i)
+	return start == r.submissions[i].end && len(r.marks)+len(r.wait.Handles)+len(r.signal.Handles) == 0
 }
 
-// fenceQueued puts the fence behind the pieces that were queued before a later one was refused.
+// fenceQueued puts the fence behind the submissions that were queued before a later one was refused.
 // Without it nothing could tell when their memory is free. The caller holds the queue's lock.
 func (r *recorder) fenceQueued() {
 	if !r.unfenced {
@@ -232,7 +232,7 @@ func (r *recorder) drain() {
 	}
 }
 
-// settle fills the downloads and runs the host functions of the pieces that have finished.
+// settle fills the downloads and runs the host functions of the submissions that have finished.
 func (r *recorder) settle(ctx context.Context) error {
 	if lost := r.device.lost.Load(); lost != nil {
 		return *lost
@@ -243,8 +243,8 @@ func (r *recorder) settle(ctx context.Context) error {
 		}
 	}
 	for ; r.settled < r.queued; r.settled++ {
-		p := &r.pieces[r.settled]
-		_, first := r.pieceStart(r.settled)
+		p := &r.submissions[r.settled]
+		_, first := r.submissionStart(r.settled)
 		for _, d := range r.downloads[first:p.downloads] {
 			copy(d.dst, d.staged.mapped())
 		}
@@ -254,14 +254,14 @@ func (r *recorder) settle(ctx context.Context) error {
 			}
 		}
 	}
-	if r.settled == len(r.pieces) {
+	if r.settled == len(r.submissions) {
 		r.state = completed
 		r.unpin()
 	}
 	return nil
 }
 
-// fail ends the submission with err, unless err is nil.
+// fail ends the run with err, unless err is nil.
 func (r *recorder) fail(err error) error {
 	if err != nil {
 		r.abandon()
@@ -270,7 +270,7 @@ func (r *recorder) fail(err error) error {
 	return err
 }
 
-// abandon gives up a submission. Its memory stays pinned while a piece is in flight.
+// abandon gives up a run. Its memory stays pinned while a submission is in flight.
 func (r *recorder) abandon() {
 	r.state = idle
 	if !r.inFlight {

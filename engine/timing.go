@@ -26,8 +26,8 @@ func (r *Recording) Mark(name string) {
 
 func (d *Device) timestampBits() uint32 { return d.adapter.families[d.family].TimestampValidBits }
 
-// Timings returns a Timing for each mark, from the last submission, which must have completed.
-// A section that spans several pieces includes the pauses between them.
+// Timings returns a Timing for each mark, from the last run, which must have completed.
+// A section that spans several submissions includes the pauses between them.
 // A queue without timestamps gives [ErrUnsupported].
 func (r *Recording) Timings() ([]Timing, error) {
 	if err := r.enter(); err != nil {
@@ -39,7 +39,7 @@ func (r *Recording) Timings() ([]Timing, error) {
 	case d.timestampBits() == 0:
 		return nil, fmt.Errorf("%w: the queue of %s has no timestamps", ErrUnsupported, d.info.Name)
 	case r.state != completed || len(r.marks) != r.timed:
-		return nil, fmt.Errorf("%w: Timings needs a completed submission", ErrInvalid)
+		return nil, fmt.Errorf("%w: Timings needs a completed run", ErrInvalid)
 	case len(r.marks) == 0:
 		return nil, nil
 	}

@@ -9,8 +9,8 @@ import (
 	"github.com/vkattn/vkattn/internal/floats"
 )
 
-// transferPiece bounds the staging memory of one upload or download.
-const transferPiece = 8 << 20
+// transferBytes bounds the staging memory of one upload or download.
+const transferBytes = 8 << 20
 
 // Upload replaces the tensor's bytes, after all work submitted so far, and waits. Bytes beside a
 // view are untouched. If ctx ends part of the way, the contents are undefined.
@@ -149,7 +149,7 @@ func convert[From, To any](dst []To, src []From, f func(From) To) {
 	}
 }
 
-// transfer has visit write (forUpload) or read (forReadback) the tensor's bytes, in pieces that
+// transfer has visit write (forUpload) or read (forReadback) the tensor's bytes, in parts that
 // start at byte at.
 func (t *Tensor) transfer(ctx context.Context, direction purpose, visit func(memory []byte, at int)) error {
 	if err := contextError(ctx); err != nil || t.bytes.size == 0 {
@@ -167,18 +167,18 @@ func (t *Tensor) transfer(ctx context.Context, direction purpose, visit func(mem
 	}
 	rec := d.Record()
 	defer rec.release()
-	for at := int64(0); at < t.bytes.size; at += transferPiece {
+	for at := int64(0); at < t.bytes.size; at += transferBytes {
 		rec.Reset()
-		piece := t.bytes.Sub(at, min(transferPiece, t.bytes.size-at))
-		staged := rec.reserve(direction, piece.size)
+		part := t.bytes.Sub(at, min(transferBytes, t.bytes.size-at))
+		staged := rec.reserve(direction, part.size)
 		if err := rec.Err(); err != nil {
 			return err
 		}
 		if direction == forUpload {
 			visit(staged.mapped(), int(at))
-			rec.Copy(piece, staged)
+			rec.Copy(part, staged)
 		} else {
-			rec.Copy(staged, piece)
+			rec.Copy(staged, part)
 		}
 		if err := rec.Submit(ctx); err != nil {
 			return err

@@ -53,7 +53,7 @@ func (a *app) run(ctx context.Context, period time.Duration) error {
 	return nil
 }
 
-// frame queues the picture before vkattn's next piece, so that the picture does not wait for it.
+// frame queues the picture before vkattn's next submission, so that the picture does not wait for it.
 func (a *app) frame(ctx context.Context) error {
 	a.refresh()
 	if a.window.GetAttrib(glfw.Iconified) == glfw.False {

@@ -1,5 +1,5 @@
 // Package live feeds the viewer from a real model. The generator submits from a goroutine of its
-// own, one piece of the work budget at a time, and the frames go between the pieces.
+// own, one submission of the work budget at a time, and the frames go between them.
 package live
 
 import (

@@ -170,7 +170,7 @@ func (r *Replay) describe(q *request) scene.Request {
 	return d
 }
 
-// Close waits for the piece in flight, and frees the cache.
+// Close waits for the work in flight, and frees the cache.
 func (r *Replay) Close() error {
 	return errors.Join(r.rec.Close(), r.cache.Close(), r.outputs.tensor.Close())
 }

@@ -15,7 +15,7 @@ import (
 // maxStepTokens bounds a step, which must fit the pool.
 const maxStepTokens = scene.Blocks * scene.BlockSize
 
-// Tick is called once a frame. It queues at most one piece of work, so a long prefill takes
+// Tick is called once a frame. It queues at most one submission, so a long prefill takes
 // many frames and holds up none.
 func (r *Replay) Tick(ctx context.Context) error {
 	if r.batch != nil {
