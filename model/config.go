@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/vkattn/vkattn/model/internal/ops"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 )
@@ -35,7 +36,7 @@ type config struct {
 	layers                             int
 	windows                            []int // by layer; 0 is full attention
 	epsilon                            float32
-	activation                         activation
+	activation                         ops.Activation
 	gated, tied                        bool
 	qkvBias, outBias, mlpBias, normsQK bool
 	invFreqs                           []float32
@@ -122,9 +123,9 @@ func (d *document) refuse(neutral []string, options ...string) {
 	}
 }
 
-func (d *document) activation(key, name string) activation {
-	known := map[string]activation{"relu": relu, "silu": silu, "swish": silu, "gelu_new": geluTanh, "gelu_pytorch_tanh": geluTanh}
-	if known[name] == identity {
+func (d *document) activation(key, name string) ops.Activation {
+	known := map[string]ops.Activation{"relu": ops.ReLU, "silu": ops.SiLU, "swish": ops.SiLU, "gelu_new": ops.GELUTanh, "gelu_pytorch_tanh": ops.GELUTanh}
+	if known[name] == ops.Identity {
 		d.fail(ErrUnsupported, "%s asks for the activation %q, want one of %v", key, name, slices.Sorted(maps.Keys(known)))
 	}
 	return known[name]

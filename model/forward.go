@@ -8,71 +8,62 @@ import (
 	"github.com/vkattn/vkattn/attention"
 	"github.com/vkattn/vkattn/engine"
 	"github.com/vkattn/vkattn/internal/kernel"
+	"github.com/vkattn/vkattn/model/internal/ops"
 	"github.com/vkattn/vkattn/paged"
 )
 
-// indices are read anew at each submission, as an [engine.Source].
-type indices []int32
-
-func (s *indices) Size() int { return 4 * len(*s) }
-
-func (s *indices) Fill(dst []byte) error {
-	copy(kernel.As[int32](dst), *s)
-	return nil
-}
-
-func (m *Model) newPass() *pass {
-	return &pass{rec: m.dev.Record(), tiling: m.tiling, epsilon: m.epsilon}
+func (m *Model) newPass() *ops.Pass {
+	return ops.NewPass(m.dev, m.tiling, m.epsilon)
 }
 
 // recordStack records the embedding of ids and the layers of s, and returns the
 // hidden states. Self and cross are nil for an encoder, which has no cache.
-func (m *Model) recordStack(p *pass, s *stack, ids *indices, self, cross *paged.Batch, plan func(*attention.Attention) *attention.Plan) *engine.Tensor {
+func (m *Model) recordStack(p *ops.Pass, s *stack, ids *ops.Indices, self, cross *paged.Batch, plan func(*attention.Attention) *attention.Plan) *engine.Tensor {
 	tokens, width := len(*ids), m.heads*m.headDim
-	hidden, qkv := p.floats(tokens, m.hidden), p.floats(tokens, s.layers[0].qkv.rows)
-	mixed, inner := p.floats(tokens, width), p.floats(tokens, m.inner)
+	hidden, qkv := p.Floats(tokens, m.hidden), p.Floats(tokens, s.layers[0].qkv.Rows)
+	mixed, inner := p.Floats(tokens, width), p.Floats(tokens, m.inner)
 	var q, k, v *engine.Tensor
 	if m.cross != nil {
-		q = p.floats(tokens, width)
+		q = p.Floats(tokens, width)
 	}
 	if self == nil {
-		k, v = p.floats(tokens, width), p.floats(tokens, width)
+		k, v = p.Floats(tokens, width), p.Floats(tokens, width)
 	}
 
-	p.lookUp(m.embeddings, p.rec.Input(ids), hidden)
+	p.LookUp(m.embeddings, p.Rec.Input(ids), hidden)
 	for i := range s.layers {
 		l := &s.layers[i]
-		p.apply(l.qkv, hidden, qkv)
+		p.Apply(l.qkv, hidden, qkv)
 		if l.headGains != nil {
-			p.normalizeHeads(qkv, l.headGains, m.heads, m.kvHeads)
+			p.NormalizeHeads(qkv, l.headGains, m.heads, m.kvHeads)
 		}
 		args := attention.Args{QKV: qkv, Out: mixed, InvFreqs: m.invFreqs, RelativeBias: s.relativeBias}
 		if self != nil {
 			args.Layer = self.Cache().Layer(i)
 		} else {
 			// With each token as a batch of its own, the split leaves the tokens packed.
-			heads := func(t *engine.Tensor) *engine.Tensor { return p.view(t, tokens, m.heads, 1, m.headDim) }
-			attention.SplitQKV(p.rec, p.view(qkv, tokens, 1, 3*width), heads(q), heads(k), heads(v))
+			heads := func(t *engine.Tensor) *engine.Tensor { return p.View(t, tokens, m.heads, 1, m.headDim) }
+			attention.SplitQKV(p.Rec, p.View(qkv, tokens, 1, 3*width), heads(q), heads(k), heads(v))
 			args.QKV, args.Q, args.K, args.V = nil, q, k, v
 		}
-		l.attention.Forward(p.rec, plan(l.attention), args)
-		p.apply(l.out, mixed, hidden)
+		l.attention.Forward(p.Rec, plan(l.attention), args)
+		p.Apply(l.out, mixed, hidden)
 
 		if cross != nil {
-			p.apply(l.crossQ, hidden, q)
-			m.cross.Forward(p.rec, plan(m.cross), attention.Args{Layer: cross.Cache().Layer(i), Q: q, Out: mixed})
-			p.apply(l.crossOut, mixed, hidden)
+			p.Apply(l.crossQ, hidden, q)
+			m.cross.Forward(p.Rec, plan(m.cross), attention.Args{Layer: cross.Cache().Layer(i), Q: q, Out: mixed})
+			p.Apply(l.crossOut, mixed, hidden)
 		}
 
-		p.apply(l.up, hidden, inner)
-		p.apply(l.down, inner, hidden)
+		p.Apply(l.up, hidden, inner)
+		p.Apply(l.down, inner, hidden)
 	}
 	return hidden
 }
 
 // encode runs the encoder on a prompt, and stores every decoder layer's
 // cross-attention keys and values in an empty sequence.
-func (m *Model) encode(ctx context.Context, cache *paged.Cache, seq *paged.Sequence, prompt indices) (err error) {
+func (m *Model) encode(ctx context.Context, cache *paged.Cache, seq *paged.Sequence, prompt ops.Indices) (err error) {
 	batch, err := cache.Append(seq.Tokens(len(prompt)))
 	if err != nil {
 		return err
@@ -83,16 +74,16 @@ func (m *Model) encode(ctx context.Context, cache *paged.Cache, seq *paged.Seque
 		return err
 	}
 	p := m.newPass()
-	defer func() { err = errors.Join(err, p.close()) }()
+	defer func() { err = errors.Join(err, p.Close()) }()
 
 	hidden := m.recordStack(p, &m.encoder, &prompt, nil, nil, func(*attention.Attention) *attention.Plan { return plan })
-	k, v := p.floats(len(prompt), m.heads*m.headDim), p.floats(len(prompt), m.heads*m.headDim)
+	k, v := p.Floats(len(prompt), m.heads*m.headDim), p.Floats(len(prompt), m.heads*m.headDim)
 	for i, l := range m.decoder.layers {
-		p.apply(l.crossK, hidden, k)
-		p.apply(l.crossV, hidden, v)
-		cache.Layer(i).Write(p.rec, batch, k, v)
+		p.Apply(l.crossK, hidden, k)
+		p.Apply(l.crossV, hidden, v)
+		cache.Layer(i).Write(p.Rec, batch, k, v)
 	}
-	if err := p.rec.Submit(ctx); err != nil {
+	if err := p.Rec.Submit(ctx); err != nil {
 		return err
 	}
 	return batch.Commit()
@@ -103,17 +94,17 @@ func (m *Model) encode(ctx context.Context, cache *paged.Cache, seq *paged.Seque
 type step struct {
 	model *Model
 	cache *paged.Cache
-	pass  *pass
+	pass  *ops.Pass
 
 	// The inputs, which the caller sets after clear.
 	extents, crossExtents []paged.Extent
-	ids                   indices // the new tokens of all extents
-	wanted                indices // the ones of those whose logits are needed
-	download              bool    // whole logits are needed, and not only the largest
+	ids                   ops.Indices // the new tokens of all extents
+	wanted                ops.Indices // the ones of those whose logits are needed
+	download              bool        // whole logits are needed, and not only the largest
 
 	self, cross *paged.Batch
 	recorded    shape
-	winners     []winner
+	winners     ops.Maxima
 	logits      []byte
 }
 
@@ -155,15 +146,15 @@ func (s *step) run(ctx context.Context) error {
 	err := engine.ErrStale
 	now := shape{len(s.extents), len(s.ids), len(s.wanted), s.download}
 	if now == s.recorded {
-		err = s.pass.rec.Submit(ctx)
+		err = s.pass.Rec.Submit(ctx)
 	}
 	if errors.Is(err, engine.ErrStale) {
 		s.record()
-		s.recorded, err = now, s.pass.rec.Submit(ctx)
+		s.recorded, err = now, s.pass.Rec.Submit(ctx)
 	}
 	if err != nil {
 		s.recorded = shape{}
-		s.pass.reset() // waits, so that no work writes to the blocks that are given back
+		s.pass.Reset() // waits, so that no work writes to the blocks that are given back
 		return err
 	}
 	return s.self.Commit()
@@ -171,7 +162,7 @@ func (s *step) run(ctx context.Context) error {
 
 func (s *step) record() {
 	m, p := s.model, s.pass
-	p.reset()
+	p.Reset()
 	plans := map[*attention.Attention]*attention.Plan{}
 	hidden := m.recordStack(p, &m.decoder, &s.ids, s.self, s.cross, func(a *attention.Attention) *attention.Plan {
 		if plans[a] == nil {
@@ -179,20 +170,20 @@ func (s *step) record() {
 		}
 		return plans[a]
 	})
-	if len(s.wanted) == 0 || p.rec.Err() != nil {
+	if len(s.wanted) == 0 || p.Rec.Err() != nil {
 		return
 	}
 	if len(s.wanted) < len(s.ids) {
-		all := matrix{parts: []*engine.Tensor{hidden}, rows: len(s.ids), columns: m.hidden}
-		hidden = p.floats(len(s.wanted), m.hidden)
-		p.lookUp(all, p.rec.Input(&s.wanted), hidden)
+		all := ops.Matrix{Parts: []*engine.Tensor{hidden}, Rows: len(s.ids), Columns: m.hidden}
+		hidden = p.Floats(len(s.wanted), m.hidden)
+		p.LookUp(all, p.Rec.Input(&s.wanted), hidden)
 	}
-	logits := p.floats(len(s.wanted), m.vocabulary)
-	p.apply(m.head, hidden, logits)
-	s.winners = p.argmax(logits)
+	logits := p.Floats(len(s.wanted), m.vocabulary)
+	p.Apply(m.head, hidden, logits)
+	s.winners = p.Argmax(logits)
 	if s.download {
 		s.logits = slices.Grow(s.logits[:0], int(logits.Bytes()))[:logits.Bytes()]
-		p.rec.Download(s.logits, logits.Range())
+		p.Rec.Download(s.logits, logits.Range())
 	}
 }
 
@@ -209,21 +200,12 @@ func (s *step) plan(a *attention.Attention) *attention.Plan {
 		}
 	}
 	plan, err := a.Plan(batch, attention.Capacity(capacity))
-	s.pass.rec.Fail(err)
+	s.pass.Rec.Fail(err)
 	return plan
 }
 
 // largest returns the most likely token after wanted token i, or -1 if its logits are not numbers.
-func (s *step) largest(i int) int32 {
-	n := len(s.winners) / len(s.wanted)
-	best := s.winners[i*n]
-	for _, w := range s.winners[i*n : (i+1)*n] {
-		if w.logit > best.logit {
-			best = w
-		}
-	}
-	return int32(best.id)
-}
+func (s *step) largest(i int) int32 { return s.winners.Largest(i) }
 
 // row returns the downloaded logits of wanted token i.
 func (s *step) row(i int) []float32 {

@@ -132,7 +132,7 @@ func (g *Generator) Close() error {
 	if <-g.stopped; again {
 		return nil
 	}
-	return errors.Join(g.step.pass.close(), g.cache.Close())
+	return errors.Join(g.step.pass.Close(), g.cache.Close())
 }
 
 // Generate runs a request when the sequence is ranged over, and yields the new

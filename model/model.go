@@ -14,6 +14,7 @@ import (
 
 	"github.com/vkattn/vkattn/attention"
 	"github.com/vkattn/vkattn/engine"
+	"github.com/vkattn/vkattn/model/internal/ops"
 )
 
 // Errors of a model's files. Weights that are absent, or Git LFS pointers, match
@@ -29,14 +30,14 @@ var (
 type Model struct {
 	*config
 	dev       *engine.Device
-	tiling    tiling
+	tiling    ops.Tiling
 	precision attention.Precision
 	tensors   []*engine.Tensor
 
-	embeddings       matrix
+	embeddings       ops.Matrix
 	encoder, decoder stack
 	cross            *attention.Attention // nil without an encoder
-	head             *linear
+	head             *ops.Linear
 }
 
 // A stack is a run of transformer layers.
@@ -49,12 +50,12 @@ type stack struct {
 // hidden state. Each starts with a linear that normalizes, and ends with one that adds.
 type layer struct {
 	attention *attention.Attention
-	qkv, out  *linear
+	qkv, out  *ops.Linear
 	headGains *engine.Tensor // Qwen3 only
 
-	crossQ, crossK, crossV, crossOut *linear // T5's decoder only
+	crossQ, crossK, crossV, crossOut *ops.Linear // T5's decoder only
 
-	up, down *linear
+	up, down *ops.Linear
 }
 
 // Info describes a model. It is plain data.
@@ -86,10 +87,10 @@ func Load(ctx context.Context, dev *engine.Device, dir string, o Options) (*Mode
 		return nil, err
 	}
 	m := &Model{config: c, dev: dev, precision: o.Precision}
-	if m.tiling, err = chooseTiling(ctx, dev, m.precision); err != nil {
+	if m.tiling, err = ops.ChooseTiling(ctx, dev, m.precision); err != nil {
 		return nil, err
 	}
-	l := &loader{ctx: ctx, dev: dev}
+	l := &loader{ctx: ctx, dev: dev, uploader: ops.Uploader{Device: dev}}
 	defer l.close()
 	if l.open(dir); c.encoderLayers > 0 {
 		m.loadT5(l)
@@ -112,7 +113,7 @@ func (m *Model) Info() Info {
 }
 
 // Close frees the weights. Requests then fail with [engine.ErrClosed].
-func (m *Model) Close() error { return closeAll(m.tensors) }
+func (m *Model) Close() error { return ops.CloseAll(m.tensors) }
 
 // newAttention gives config the model's heads.
 func (m *Model) newAttention(l *loader, config attention.Config) (a *attention.Attention) {
@@ -125,9 +126,9 @@ func (m *Model) newAttention(l *loader, config attention.Config) (a *attention.A
 
 // loadHead loads the output layer, which may share the embeddings' memory.
 func (m *Model) loadHead(l *loader, gains *engine.Tensor, tied bool) {
-	m.head = &linear{matrix: m.embeddings, gains: gains}
+	m.head = &ops.Linear{Matrix: m.embeddings, Gains: gains}
 	if !tied {
-		m.head.matrix = l.matrix(m.hidden, false, piece{"lm_head", m.vocabulary})
+		m.head.Matrix = l.matrix(m.hidden, false, piece{"lm_head", m.vocabulary})
 	}
 }
 
@@ -149,12 +150,12 @@ func (m *Model) loadDecoder(l *loader) {
 		attn, mlp := at+"self_attn.", at+"mlp."
 		layer := layer{
 			attention: byWindow[window],
-			qkv: l.fuse(linear{gains: l.vector(at+"input_layernorm.weight", m.hidden)}, m.hidden, m.qkvBias,
+			qkv: l.fuse(ops.Linear{Gains: l.vector(at+"input_layernorm.weight", m.hidden)}, m.hidden, m.qkvBias,
 				piece{attn + "q_proj", queries}, piece{attn + "k_proj", keys}, piece{attn + "v_proj", keys}),
-			out: l.fuse(linear{residual: true}, queries, m.outBias, piece{attn + "o_proj", m.hidden}),
-			up: l.fuse(linear{gains: l.vector(at+"post_attention_layernorm.weight", m.hidden), activation: m.activation, gated: true},
+			out: l.fuse(ops.Linear{Residual: true}, queries, m.outBias, piece{attn + "o_proj", m.hidden}),
+			up: l.fuse(ops.Linear{Gains: l.vector(at+"post_attention_layernorm.weight", m.hidden), Activation: m.activation, Gated: true},
 				m.hidden, m.mlpBias, piece{mlp + "gate_proj", m.inner}, piece{mlp + "up_proj", m.inner}),
-			down: l.fuse(linear{residual: true}, m.inner, m.mlpBias, piece{mlp + "down_proj", m.hidden}),
+			down: l.fuse(ops.Linear{Residual: true}, m.inner, m.mlpBias, piece{mlp + "down_proj", m.hidden}),
 		}
 		if m.normsQK {
 			gains := append(l.floats(attn+"q_norm.weight", m.headDim), l.floats(attn+"k_norm.weight", m.headDim)...)
@@ -179,14 +180,14 @@ func (m *Model) loadT5(l *loader) {
 	m.cross = m.newAttention(l, attention.Config{Scale: 1, Masking: attention.NoMasking})
 
 	// Only the cross-attention keys and values read the encoder's output, so they take its last norm.
-	encoded, width := linear{gains: l.vector("encoder.final_layer_norm.weight", m.hidden)}, m.heads*m.headDim
+	encoded, width := ops.Linear{Gains: l.vector("encoder.final_layer_norm.weight", m.hidden)}, m.heads*m.headDim
 	for i := range m.decoder.layers {
 		at, layer := fmt.Sprintf("decoder.block.%d.layer.1.", i), &m.decoder.layers[i]
 		attn := at + "EncDecAttention."
-		layer.crossQ = l.fuse(linear{gains: l.vector(at+"layer_norm.weight", m.hidden)}, m.hidden, false, piece{attn + "q", width})
+		layer.crossQ = l.fuse(ops.Linear{Gains: l.vector(at+"layer_norm.weight", m.hidden)}, m.hidden, false, piece{attn + "q", width})
 		layer.crossK = l.fuse(encoded, m.hidden, false, piece{attn + "k", width})
 		layer.crossV = l.fuse(encoded, m.hidden, false, piece{attn + "v", width})
-		layer.crossOut = l.fuse(linear{residual: true}, width, false, piece{attn + "o", m.hidden})
+		layer.crossOut = l.fuse(ops.Linear{Residual: true}, width, false, piece{attn + "o", m.hidden})
 	}
 }
 
@@ -206,12 +207,12 @@ func (m *Model) loadT5Stack(l *loader, name string, layers int, masking attentio
 		}
 		s.layers = append(s.layers, layer{
 			attention: self,
-			qkv: l.fuse(linear{gains: l.vector(first+"layer_norm.weight", m.hidden)}, m.hidden, false,
+			qkv: l.fuse(ops.Linear{Gains: l.vector(first+"layer_norm.weight", m.hidden)}, m.hidden, false,
 				piece{attn + "q", width}, piece{attn + "k", width}, piece{attn + "v", width}),
-			out: l.fuse(linear{residual: true}, width, false, piece{attn + "o", m.hidden}),
-			up: l.fuse(linear{gains: l.vector(last+"layer_norm.weight", m.hidden), activation: m.activation, gated: m.gated},
+			out: l.fuse(ops.Linear{Residual: true}, width, false, piece{attn + "o", m.hidden}),
+			up: l.fuse(ops.Linear{Gains: l.vector(last+"layer_norm.weight", m.hidden), Activation: m.activation, Gated: m.gated},
 				m.hidden, false, up...),
-			down: l.fuse(linear{residual: true}, m.inner, false, piece{mlp + "wo", m.hidden}),
+			down: l.fuse(ops.Linear{Residual: true}, m.inner, false, piece{mlp + "wo", m.hidden}),
 		})
 	}
 	return s

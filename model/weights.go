@@ -2,27 +2,24 @@ package model
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 
 	"github.com/vkattn/vkattn/engine"
 	"github.com/vkattn/vkattn/internal/safetensors"
 	"github.com/vkattn/vkattn/model/hub"
+	"github.com/vkattn/vkattn/model/internal/ops"
 )
-
-// uploadBytes is how much of a matrix is in host memory at a time.
-const uploadBytes = 2 << 20
 
 // A loader moves weights from safetensors files to a device. Its first error
 // sticks, and makes later calls do nothing.
 type loader struct {
-	ctx     context.Context
-	dev     *engine.Device
-	files   []*safetensors.File
-	tensors []*engine.Tensor // all that it made
-	buffer  []byte
-	err     error
+	ctx      context.Context
+	dev      *engine.Device
+	files    []*safetensors.File
+	tensors  []*engine.Tensor // all that it made
+	uploader ops.Uploader
+	err      error
 }
 
 // A piece names the rows that one projection gives to a fused matrix.
@@ -120,8 +117,8 @@ func locate(pieces []piece, alternate bool, row int) (index, at, run int) {
 }
 
 // matrix loads the weights of pieces as one matrix, in their stored type.
-func (l *loader) matrix(columns int, alternate bool, pieces ...piece) matrix {
-	m := matrix{columns: columns}
+func (l *loader) matrix(columns int, alternate bool, pieces ...piece) ops.Matrix {
+	m := ops.Matrix{Columns: columns}
 	var sources []*safetensors.Tensor
 	var dtype engine.DType
 	for _, p := range pieces {
@@ -129,7 +126,7 @@ func (l *loader) matrix(columns int, alternate bool, pieces ...piece) matrix {
 		if l.err == nil && dtype != 0 && t != dtype {
 			l.err = fmt.Errorf("%w: %s is %s and %s is %s, want one type for both", ErrUnsupported, pieces[0].name, dtype, p.name, t)
 		}
-		sources, dtype, m.rows = append(sources, source), t, m.rows+p.rows
+		sources, dtype, m.Rows = append(sources, source), t, m.Rows+p.rows
 	}
 	if l.err != nil {
 		return m
@@ -146,26 +143,14 @@ func (l *loader) matrix(columns int, alternate bool, pieces ...piece) matrix {
 		}
 		return nil
 	}
-	for partStart, rows := range runs(m.rows, partRows(l.dev, dtype, columns), rowGrain) {
-		part := l.allocate(dtype, rows, columns)
-		m.parts = append(m.parts, part)
-		for first, n := range runs(rows, int64(uploadBytes/rowBytes), 1) {
-			if l.err != nil {
-				return m
-			}
-			l.buffer = slices.Grow(l.buffer[:0], n*rowBytes)[:n*rowBytes]
-			view, err := part.Slice(first, first+n)
-			if l.err = errors.Join(err, read(partStart+first, l.buffer)); l.err == nil {
-				l.err = view.Upload(l.ctx, l.buffer)
-			}
-		}
-	}
+	m, l.err = l.uploader.Matrix(l.ctx, dtype, m.Rows, columns, read)
+	l.tensors = append(l.tensors, m.Parts...)
 	return m
 }
 
 // fuse loads the matrix of a linear whose other fields are set, and its biases if it has any.
-func (l *loader) fuse(fused linear, columns int, biased bool, pieces ...piece) *linear {
-	fused.matrix = l.matrix(columns, fused.gated, pieces...)
+func (l *loader) fuse(fused ops.Linear, columns int, biased bool, pieces ...piece) *ops.Linear {
+	fused.Matrix = l.matrix(columns, fused.Gated, pieces...)
 	if !biased {
 		return &fused
 	}
@@ -174,19 +159,12 @@ func (l *loader) fuse(fused linear, columns int, biased bool, pieces ...piece) *
 		sources = append(sources, l.floats(p.name+".bias", p.rows))
 	}
 	if l.err == nil {
-		biases := make([]float32, fused.rows)
+		biases := make([]float32, fused.Rows)
 		for row := range biases {
-			index, at, _ := locate(pieces, fused.gated, row)
+			index, at, _ := locate(pieces, fused.Gated, row)
 			biases[row] = sources[index][at]
 		}
-		fused.biases = l.upload(biases, fused.rows)
+		fused.Biases = l.upload(biases, fused.Rows)
 	}
 	return &fused
-}
-
-func closeAll(tensors []*engine.Tensor) (err error) {
-	for _, t := range tensors {
-		err = errors.Join(err, t.Close())
-	}
-	return err
 }

@@ -2,7 +2,7 @@
 // DEPTH columns of TILE rows and TILE tokens in shared memory, transposed, and
 // each invocation keeps the sums of 8 rows by 4 tokens in registers.
 // The grid is token tiles by row tiles.
-// Reference: linearReference in model/kernels_test.go.
+// Reference: linearReference in model/internal/ops/kernels_test.go.
 #version 450
 
 #include "model/linear.glsl"

@@ -2,7 +2,7 @@
 // which multiply in f16 and sum in f32, for any tile shape that the device lists.
 // A subgroup serves M tokens, each with a team of its lanes, and SPAN rows.
 // The grid is token tiles by row tiles.
-// Reference: linearReference in model/kernels_test.go.
+// Reference: linearReference in model/internal/ops/kernels_test.go.
 #version 450
 
 #include "shared/matrices.glsl"

@@ -2,7 +2,7 @@
 // rows of the matrix, in 128-bit loads side by side, and multiplies them with
 // TOKENS tokens, so each weight serves every token and each input every row.
 // The grid is token tiles by row tiles.
-// Reference: linearReference in model/kernels_test.go.
+// Reference: linearReference in model/internal/ops/kernels_test.go.
 // Variants: SUBGROUP TEXEL
 #version 450
 

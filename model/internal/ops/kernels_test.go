@@ -1,13 +1,10 @@
-package model
+package ops
 
 import (
 	"cmp"
-	"encoding/binary"
 	"fmt"
-	"io"
 	"math"
 	"math/rand/v2"
-	"path/filepath"
 	"slices"
 	"testing"
 	"time"
@@ -17,20 +14,21 @@ import (
 
 	"github.com/vkattn/vkattn/engine"
 	"github.com/vkattn/vkattn/internal/harness/enginetest"
-	"github.com/vkattn/vkattn/internal/safetensors"
+	"github.com/vkattn/vkattn/internal/kernel"
+	"github.com/vkattn/vkattn/internal/profile"
 )
 
 const testEpsilon = 1e-2
 
-func newTestPass(t *testing.T, dev *engine.Device, tiling tiling) *pass {
-	p := &pass{rec: dev.Record(), tiling: tiling, epsilon: testEpsilon}
-	t.Cleanup(func() { assert.NoError(t, p.close()) })
+func newTestPass(t *testing.T, dev *engine.Device, tiling Tiling) *Pass {
+	p := &Pass{Rec: dev.Record(), tiling: tiling, epsilon: testEpsilon}
+	t.Cleanup(func() { assert.NoError(t, p.Close()) })
 	return p
 }
 
 // tilings returns the device's own, and a GPU's through shared memory.
-func tilings(dev *engine.Device) map[string]tiling {
-	return map[string]tiling{"own": tilingFor(dev.Info()), "gpu": portableTiling()}
+func tilings(dev *engine.Device) map[string]Tiling {
+	return map[string]Tiling{"own": tilingFor(kernel.Profile(dev)), "gpu": portableTiling()}
 }
 
 // random returns a tensor, and its values as they are stored.
@@ -60,29 +58,29 @@ func rmsNorm(x, gains []float32) []float64 {
 }
 
 // linearReference returns the outputs of one token.
-func linearReference(l *linear, weights, gains, biases, x, before []float32) (out []float64) {
+func linearReference(l *Linear, weights, gains, biases, x, before []float32) (out []float64) {
 	normal := rmsNorm(x, gains)
 	row := func(r int) (sum float64) {
 		for i, v := range normal {
-			sum += float64(weights[r*l.columns+i]) * v
+			sum += float64(weights[r*l.Columns+i]) * v
 		}
 		if biases != nil {
 			sum += float64(biases[r])
 		}
 		return sum
 	}
-	act := map[activation]func(float64) float64{
-		identity: func(v float64) float64 { return v },
-		relu:     func(v float64) float64 { return max(v, 0) },
-		silu:     func(v float64) float64 { return v / (1 + math.Exp(-v)) },
-		geluTanh: func(v float64) float64 { return v / 2 * (1 + math.Tanh(math.Sqrt(2/math.Pi)*(v+0.044715*v*v*v))) },
-	}[l.activation]
+	act := map[Activation]func(float64) float64{
+		Identity: func(v float64) float64 { return v },
+		ReLU:     func(v float64) float64 { return max(v, 0) },
+		SiLU:     func(v float64) float64 { return v / (1 + math.Exp(-v)) },
+		GELUTanh: func(v float64) float64 { return v / 2 * (1 + math.Tanh(math.Sqrt(2/math.Pi)*(v+0.044715*v*v*v))) },
+	}[l.Activation]
 	for o, old := range before {
 		value := act(row(o))
-		if l.gated {
+		if l.Gated {
 			value = act(row(2*o)) * row(2*o+1)
 		}
-		if l.residual {
+		if l.Residual {
 			value += float64(old)
 		}
 		out = append(out, value)
@@ -90,29 +88,29 @@ func linearReference(l *linear, weights, gains, biases, x, before []float32) (ou
 	return out
 }
 
-func checkLinear(t *testing.T, p *pass, l linear, dtype engine.DType, normed bool, tokens int) {
-	dev := p.rec.Device()
-	l.rows, l.columns = 150, cmp.Or(l.columns, 168) // ragged for every tile
-	tensor, weights := random(t, dev, dtype, l.rows, l.columns)
-	l.parts = []*engine.Tensor{tensor}
+func checkLinear(t *testing.T, p *Pass, l Linear, dtype engine.DType, normed bool, tokens int) {
+	dev := p.Rec.Device()
+	l.Rows, l.Columns = 150, cmp.Or(l.Columns, 168) // ragged for every tile
+	tensor, weights := random(t, dev, dtype, l.Rows, l.Columns)
+	l.Parts = []*engine.Tensor{tensor}
 	var gains, biases []float32
 	if normed {
-		l.gains, gains = random(t, dev, engine.F32, l.columns)
-		l.biases, biases = random(t, dev, engine.F32, l.rows)
+		l.Gains, gains = random(t, dev, engine.F32, l.Columns)
+		l.Biases, biases = random(t, dev, engine.F32, l.Rows)
 	}
-	in, x := random(t, dev, engine.F32, tokens, l.columns)
-	out, before := random(t, dev, engine.F32, tokens, l.outputs())
-	p.reset()
-	p.apply(&l, in, out)
-	require.NoError(t, p.rec.Submit(t.Context()))
+	in, x := random(t, dev, engine.F32, tokens, l.Columns)
+	out, before := random(t, dev, engine.F32, tokens, l.Outputs())
+	p.Reset()
+	p.Apply(&l, in, out)
+	require.NoError(t, p.Rec.Submit(t.Context()))
 
 	got, relative, absolute := enginetest.Floats(t, out), 1e-5, 5e-4
-	if p.tiling.tile(p.tiling.lanes, tokens, l.columns).matrix.M > 0 { // it multiplies in f16
+	if p.tiling.tile(p.tiling.lanes, tokens, l.Columns).matrix.M > 0 { // it multiplies in f16
 		relative, absolute = 2e-3, 2e-3*float64(max(slices.Max(got), -slices.Min(got)))
 	}
 	for token := range tokens {
-		at := token * l.outputs()
-		for o, want := range linearReference(&l, weights, gains, biases, x[token*l.columns:][:l.columns], before[at:][:l.outputs()]) {
+		at := token * l.Outputs()
+		for o, want := range linearReference(&l, weights, gains, biases, x[token*l.Columns:][:l.Columns], before[at:][:l.Outputs()]) {
 			require.InDelta(t, want, got[at+o], absolute+relative*math.Abs(want), "token %d, output %d", token, o)
 		}
 	}
@@ -120,7 +118,7 @@ func checkLinear(t *testing.T, p *pass, l linear, dtype engine.DType, normed boo
 
 func TestLinear(t *testing.T) {
 	dev := enginetest.Device(t)
-	gated, plain := linear{activation: silu, gated: true}, linear{residual: true}
+	gated, plain := Linear{Activation: SiLU, Gated: true}, Linear{Residual: true}
 	for name, tiling := range tilings(dev) {
 		for _, tokens := range []int{1, 11, 70} {
 			t.Run(fmt.Sprint(name, tokens), func(t *testing.T) {
@@ -133,30 +131,31 @@ func TestLinear(t *testing.T) {
 			})
 		}
 	}
-	for _, act := range []activation{relu, geluTanh} {
-		checkLinear(t, newTestPass(t, dev, tilingFor(dev.Info())), linear{activation: act}, engine.F16, true, 1)
+	for _, act := range []Activation{ReLU, GELUTanh} {
+		checkLinear(t, newTestPass(t, dev, tilingFor(kernel.Profile(dev))), Linear{Activation: act}, engine.F16, true, 1)
 	}
 }
 
 func TestLinearWithRowsOfSeveralRuns(t *testing.T) {
 	dev := enginetest.Device(t)
 	for _, tokens := range []int{1, 3} {
-		checkLinear(t, newTestPass(t, dev, tilingFor(dev.Info())), linear{matrix: matrix{columns: 3336}}, engine.BF16, true, tokens)
+		checkLinear(t, newTestPass(t, dev, tilingFor(kernel.Profile(dev))), Linear{Matrix: Matrix{Columns: 3336}}, engine.BF16, true, tokens)
 	}
 }
 
 // Of the drivers in CI, Lavapipe 26.2 has cooperative matrices.
 func TestLinearOnCooperativeMatrices(t *testing.T) {
 	dev := enginetest.Device(t)
-	matrices, ok := tilingFor(dev.Info()).withMatrices(dev.Info())
-	require.Equal(t, len(dev.Info().Features.Matrices) > 0, ok)
-	checkLinear(t, newTestPass(t, dev, matrices), linear{activation: silu, gated: true}, engine.BF16, true, 70)
-	checkLinear(t, newTestPass(t, dev, matrices), linear{residual: true}, engine.F32, false, 70)
+	matrices, ok := tilingFor(kernel.Profile(dev)).withMatrices(kernel.Profile(dev).Matrices)
+	card := kernel.Profile(dev).Card
+	require.Equal(t, len(dev.Info().Features.Matrices) > 0 && (card == "" || profile.Named(card).Matrices.Present()), ok)
+	checkLinear(t, newTestPass(t, dev, matrices), Linear{Activation: SiLU, Gated: true}, engine.BF16, true, 70)
+	checkLinear(t, newTestPass(t, dev, matrices), Linear{Residual: true}, engine.F32, false, 70)
 }
 
 func TestSelfCheckCanFail(t *testing.T) {
 	dev := enginetest.Device(t)
-	own := tilingFor(dev.Info())
+	own := tilingFor(kernel.Profile(dev))
 	agrees, err := own.agrees(t.Context(), dev, 1e-5)
 	require.NoError(t, err)
 	assert.True(t, agrees)
@@ -171,8 +170,8 @@ func TestSelfCheckCanFail(t *testing.T) {
 
 func TestLinearIsCutToTheWorkBudget(t *testing.T) {
 	dev := enginetest.Open(t, engine.Options{WorkBudget: time.Nanosecond})
-	p := newTestPass(t, dev, tilingFor(dev.Info()))
-	checkLinear(t, p, linear{activation: silu, gated: true}, engine.BF16, true, 70)
+	p := newTestPass(t, dev, tilingFor(kernel.Profile(dev)))
+	checkLinear(t, p, Linear{Activation: SiLU, Gated: true}, engine.BF16, true, 70)
 	assert.EqualValues(t, 4, dev.Stats().Dispatches)
 }
 
@@ -182,29 +181,23 @@ func TestMatrixAboveTheBindingLimit(t *testing.T) {
 	require.Greater(t, int64(4*rows*columns), dev.Info().Limits.BindingBytes)
 
 	// Row r holds r in its last column, and zeros before.
-	dir := t.TempDir()
-	require.NoError(t, safetensors.Save(filepath.Join(dir, "model.safetensors"), nil, safetensors.Entry{
-		Name: "big.weight", Type: safetensors.F32, Shape: []int{rows, columns},
-		Data: func(w io.Writer) (err error) {
-			row := make([]byte, 4*columns)
-			for r := 0; r < rows && err == nil; r++ {
-				binary.LittleEndian.PutUint32(row[len(row)-4:], math.Float32bits(float32(r)))
-				_, err = w.Write(row)
-			}
-			return err
-		},
-	}))
-	l := &loader{ctx: t.Context(), dev: dev}
-	defer l.close()
-	l.open(dir)
-	big := &linear{matrix: l.matrix(columns, false, piece{"big", rows})}
-	require.NoError(t, l.err)
+	uploader := Uploader{Device: dev}
+	matrix, err := uploader.Matrix(t.Context(), engine.F32, rows, columns, func(first int, data []byte) error {
+		clear(data)
+		for r := range len(data) / (4 * columns) {
+			kernel.As[float32](data)[(r+1)*columns-1] = float32(first + r)
+		}
+		return nil
+	})
+	require.NoError(t, err)
+	t.Cleanup(func() { assert.NoError(t, CloseAll(matrix.Parts)) })
+	big := &Linear{Matrix: matrix}
 
-	p := newTestPass(t, dev, tilingFor(dev.Info()))
-	in, out := p.floats(2, columns), p.floats(2, rows)
-	p.lookUp(big.matrix, p.rec.Input(&indices{rows - 1, 1}), in)
-	p.apply(big, in, out)
-	require.NoError(t, p.rec.Submit(t.Context()))
+	p := newTestPass(t, dev, tilingFor(kernel.Profile(dev)))
+	in, out := p.Floats(2, columns), p.Floats(2, rows)
+	p.LookUp(big.Matrix, p.Rec.Input(&Indices{rows - 1, 1}), in)
+	p.Apply(big, in, out)
+	require.NoError(t, p.Rec.Submit(t.Context()))
 	got := enginetest.Floats(t, out)
 	for r := range rows {
 		require.Equal(t, []float32{float32(r) * (rows - 1), float32(r)}, []float32{got[r], got[rows+r]})
@@ -215,10 +208,10 @@ func TestLookUp(t *testing.T) {
 	const columns = 264
 	dev := enginetest.Device(t)
 	table, values := random(t, dev, engine.F16, 9, columns)
-	p := newTestPass(t, dev, tilingFor(dev.Info()))
-	out := p.floats(3, columns)
-	p.lookUp(matrix{[]*engine.Tensor{table}, 9, columns}, p.rec.Input(&indices{8, 0, 8}), out)
-	require.NoError(t, p.rec.Submit(t.Context()))
+	p := newTestPass(t, dev, tilingFor(kernel.Profile(dev)))
+	out := p.Floats(3, columns)
+	p.LookUp(Matrix{[]*engine.Tensor{table}, 9, columns}, p.Rec.Input(&Indices{8, 0, 8}), out)
+	require.NoError(t, p.Rec.Submit(t.Context()))
 	assert.Equal(t, slices.Concat(values[8*columns:], values[:columns], values[8*columns:]), enginetest.Floats(t, out))
 }
 
@@ -229,8 +222,8 @@ func TestNormalizeHeads(t *testing.T) {
 		qkv, before := random(t, dev, engine.F32, 3, 4*dim)
 		tensor, gains := random(t, dev, engine.F32, 2*dim)
 		p := newTestPass(t, dev, tiling)
-		p.normalizeHeads(qkv, tensor, 2, 1)
-		require.NoError(t, p.rec.Submit(t.Context()))
+		p.NormalizeHeads(qkv, tensor, 2, 1)
+		require.NoError(t, p.Rec.Submit(t.Context()))
 		var want []float64
 		for head := range 3 * 4 {
 			want = append(want, rmsNorm(before[head*dim:][:dim], [][]float32{gains[:dim], gains[:dim], gains[dim:], nil}[head%4])...)
@@ -253,8 +246,8 @@ func TestArgmax(t *testing.T) {
 	require.NoError(t, logits.SetFloats(t.Context(), values))
 	for name, tiling := range tilings(dev) {
 		p := newTestPass(t, dev, tiling)
-		s := step{wanted: indices{0, 1, 2}, winners: p.argmax(logits)}
-		require.NoError(t, p.rec.Submit(t.Context()))
-		assert.Equal(t, []int32{columns - 1, 77, 0}, []int32{s.largest(0), s.largest(1), s.largest(2)}, name)
+		maxima := p.Argmax(logits)
+		require.NoError(t, p.Rec.Submit(t.Context()))
+		assert.Equal(t, []int32{columns - 1, 77, 0}, []int32{maxima.Largest(0), maxima.Largest(1), maxima.Largest(2)}, name)
 	}
 }

@@ -1,6 +1,6 @@
 //go:build compileonly
 
-package model
+package ops
 
 import (
 	"fmt"
@@ -17,17 +17,17 @@ import (
 // chip would get, and runs nothing. -v prints the figures.
 func TestKernelsFitTheirRegisters(t *testing.T) {
 	dev := enginetest.Compiler(t)
-	own := tilingFor(dev.Info())
-	tilings := map[string]tiling{"plain": own}
-	if matrices, ok := own.withMatrices(dev.Info()); ok && kernel.PrefersMatrices(dev.Info()) {
+	own := tilingFor(kernel.Profile(dev))
+	tilings := map[string]Tiling{"plain": own}
+	if matrices, ok := own.withMatrices(kernel.Profile(dev).Matrices); ok && kernel.Profile(dev).Matrices.Preferred {
 		tilings["matrices"] = matrices
 	}
-	fusion := fusionSpec{Type: engine.BF16, Norm: true, Bias: true, Activation: silu, Gated: true}
+	fusion := fusionSpec{Type: engine.BF16, Norm: true, Bias: true, Activation: SiLU, Gated: true}
 	for name, tiling := range tilings {
 		for _, tokens := range []int{1, 4, 16, 512} {
 			p := newTestPass(t, dev, tiling)
 			pipeline := p.linearPipeline(fusion, tiling.tile(tiling.lanes, tokens, 4096))
-			require.NoError(t, p.rec.Err())
+			require.NoError(t, p.Rec.Err())
 			enginetest.PipelineFits(t, dev, fmt.Sprintf("%s, %d tokens", name, tokens), pipeline)
 		}
 	}

@@ -1,10 +1,10 @@
-package model
+package ops
 
 import (
 	"cmp"
 
-	"github.com/vkattn/vkattn/engine"
 	"github.com/vkattn/vkattn/internal/kernel"
+	"github.com/vkattn/vkattn/internal/profile"
 )
 
 // A tile is the share of a linear layer that one workgroup computes.
@@ -30,8 +30,8 @@ func (t tile) rows() int {
 	}
 }
 
-// A tiling fits the kernels to a device.
-type tiling struct {
+// A Tiling fits the kernels to a device.
+type Tiling struct {
 	lanes   int  // invocations that exchange values
 	shuffle bool // as one subgroup, rather than through shared memory
 	texels  bool
@@ -39,26 +39,28 @@ type tiling struct {
 }
 
 // portableTiling needs nothing optional of a device.
-func portableTiling() tiling { return tiling{lanes: 32, tile: gpuTile} }
+func portableTiling() Tiling { return Tiling{lanes: 32, tile: gpuTile} }
 
-func tilingFor(info engine.Info) tiling {
-	lanes := kernel.SubgroupSize(info, 0)
-	if info.Kind == engine.CPU {
-		return tiling{lanes: cmp.Or(lanes, 8), shuffle: lanes > 0, texels: info.Features.Texels, tile: cpuTile}
+// tilingFor returns the profile's tiling without cooperative matrices. It keeps its
+// shape on a device that lacks subgroups of that size.
+func tilingFor(p *profile.Profile) Tiling {
+	t := Tiling{lanes: cmp.Or(p.Lanes, 32), shuffle: p.Lanes > 0 && p.Shuffles(p.Lanes) > 0, texels: p.Texels, tile: gpuTile}
+	if p.ForCPU() {
+		t.lanes, t.tile = cmp.Or(p.Lanes, 8), cpuTile
 	}
-	return tiling{lanes: cmp.Or(lanes, 32), shuffle: lanes > 0, tile: gpuTile}
+	return t
 }
 
 // withMatrices returns t with cooperative matrices for more than 16 tokens, if
 // the device has them.
-func (t tiling) withMatrices(info engine.Info) (tiling, bool) {
-	shape, ok := kernel.BestMatrixTile(info.Features, t.subgroup())
-	if !ok {
+func (t Tiling) withMatrices(m profile.Matrices) (Tiling, bool) {
+	if !m.Present() {
 		return t, false
 	}
-	width, few := max(min(4*t.lanes, 128), t.lanes), t.tile
-	many := tile{width: width, team: t.lanes / shape.M, span: 64, tokens: width / t.lanes * shape.M, depth: kernel.MatrixSpan, matrix: shape}
-	if info.Kind == engine.CPU { // it emulates each multiplication, which takes long to compile
+	shape := kernel.MatrixTile(m.Shape)
+	width, few := max(min(4*m.Lanes, 128), m.Lanes), t.tile
+	many := tile{width: width, team: m.Lanes / shape.M, span: 64, tokens: width / m.Lanes * shape.M, depth: profile.MatrixSpan, matrix: shape}
+	if m.Emulated { // large tiles take long to compile
 		many.span, many.depth = 2*shape.N, 2*shape.K
 	}
 	t.tile = func(lanes, tokens, columns int) tile {
@@ -71,7 +73,7 @@ func (t tiling) withMatrices(info engine.Info) (tiling, bool) {
 }
 
 // subgroup returns the subgroup size to require, or 0 for none.
-func (t tiling) subgroup() int {
+func (t Tiling) subgroup() int {
 	if t.shuffle {
 		return t.lanes
 	}

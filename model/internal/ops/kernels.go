@@ -1,4 +1,6 @@
-package model
+// Package ops records the kernels that a model needs besides attention: linear
+// layers, table look-ups, head norms and the search for the largest logit.
+package ops
 
 import (
 	"iter"
@@ -16,44 +18,11 @@ const (
 // argmaxSlice is how many logits one workgroup searches.
 const argmaxSlice = 2048
 
-// An activation has the same number in linear.glsl.
-type activation uint8
-
-const (
-	identity activation = iota
-	relu
-	silu
-	geluTanh
-)
-
-// A matrix is a row-major table of weights, in parts that a device can bind.
-type matrix struct {
-	parts         []*engine.Tensor
-	rows, columns int
-}
-
-// A linear is a matrix with what is fused around it.
-type linear struct {
-	matrix
-	gains      *engine.Tensor // if set, the input is RMS-normalized first
-	biases     *engine.Tensor // may be nil
-	activation activation
-	gated      bool // rows alternate: a gate, then what it multiplies
-	residual   bool // the result is added to the output
-}
-
-func (l *linear) outputs() int {
-	if l.gated {
-		return l.rows / 2
-	}
-	return l.rows
-}
-
 type fusionSpec struct {
 	Type       engine.DType `glsl:"TYPE"`
 	Norm       bool         `glsl:"NORM"`
 	Bias       bool         `glsl:"BIAS"`
-	Activation activation   `glsl:"ACTIVATION"`
+	Activation Activation   `glsl:"ACTIVATION"`
 	Gated      bool         `glsl:"GATED"`
 	Residual   bool         `glsl:"RESIDUAL"`
 }
@@ -105,53 +74,61 @@ func (s lanesSpec) Module() kernel.Module { return kernel.Module{Name: s.name, L
 func (matmulSpec) Module() kernel.Module  { return kernel.Module{Name: "matmul"} }
 func (embedSpec) Module() kernel.Module   { return kernel.Module{Name: "embed"} }
 
-// A pass is a recording with the activations that it works on. As in the
+// A Pass is a recording with the activations that it works on. As in the
 // recording, the first error sticks.
-type pass struct {
-	rec     *engine.Recording
-	tiling  tiling
+type Pass struct {
+	Rec     *engine.Recording
+	tiling  Tiling
 	epsilon float32
 	tensors []*engine.Tensor
 }
 
-// floats returns an f32 tensor that lives until the next reset.
-func (p *pass) floats(shape ...int) *engine.Tensor {
-	t, err := p.rec.Device().NewTensor(engine.F32, shape...)
-	if p.rec.Fail(err); err == nil {
+// NewPass starts an empty recording. Epsilon is that of its RMS norms.
+func NewPass(dev *engine.Device, t Tiling, epsilon float32) *Pass {
+	return &Pass{Rec: dev.Record(), tiling: t, epsilon: epsilon}
+}
+
+// Floats returns an f32 tensor that lives until the next Reset.
+func (p *Pass) Floats(shape ...int) *engine.Tensor {
+	t, err := p.Rec.Device().NewTensor(engine.F32, shape...)
+	if p.Rec.Fail(err); err == nil {
 		p.tensors = append(p.tensors, t)
 	}
 	return t
 }
 
-func (p *pass) view(t *engine.Tensor, shape ...int) *engine.Tensor {
+// View returns t in another shape.
+func (p *Pass) View(t *engine.Tensor, shape ...int) *engine.Tensor {
 	view, err := t.Reshape(shape...)
-	p.rec.Fail(err)
+	p.Rec.Fail(err)
 	return view
 }
 
-func (p *pass) reset() {
-	p.rec.Reset()
-	_ = closeAll(p.tensors) // closing fails for no open tensor
+// Reset waits for the work in flight, empties the recording and frees the tensors of Floats.
+func (p *Pass) Reset() {
+	p.Rec.Reset()
+	_ = CloseAll(p.tensors) // closing fails for no open tensor
 	p.tensors = p.tensors[:0]
 }
 
-func (p *pass) close() error {
-	p.reset()
-	return p.rec.Close()
+// Close frees the recording and its tensors.
+func (p *Pass) Close() error {
+	p.Reset()
+	return p.Rec.Close()
 }
 
 // pipeline returns nil if the recording has failed, or does now.
-func pipeline[S kernel.Spec](p *pass, spec S) *engine.Pipeline {
-	if p.rec.Err() != nil {
+func pipeline[S kernel.Spec](p *Pass, spec S) *engine.Pipeline {
+	if p.Rec.Err() != nil {
 		return nil
 	}
-	pipeline, err := kernel.Pipeline(p.rec.Device(), spec)
-	p.rec.Fail(err)
+	pipeline, err := kernel.Pipeline(p.Rec.Device(), spec)
+	p.Rec.Fail(err)
 	return pipeline
 }
 
 // oneTeam returns a kernel whose workgroups are a single team.
-func (p *pass) oneTeam(name string) *engine.Pipeline {
+func (p *Pass) oneTeam(name string) *engine.Pipeline {
 	return pipeline(p, lanesSpec{name, p.tiling.subgroup(), p.tiling.lanes, p.tiling.lanes, 1})
 }
 
@@ -169,8 +146,8 @@ func runs(total int, most int64, grain int) iter.Seq2[int, int] {
 }
 
 // tokenRuns cuts tokens of up to width floats into runs that one dispatch can take.
-func (p *pass) tokenRuns(tokens, width int, workEach int64) iter.Seq2[int, int] {
-	dev := p.rec.Device()
+func (p *Pass) tokenRuns(tokens, width int, workEach int64) iter.Seq2[int, int] {
+	dev := p.Rec.Device()
 	most := min(kernel.BindingBytes(dev)/int64(4*width), dev.WorkLimit()/workEach, int64(dev.Info().Limits.Groups[1]))
 	return runs(tokens, most, tokenGrain)
 }
@@ -184,9 +161,9 @@ func rowsOf(t *engine.Tensor, first, count int) engine.Range {
 // floatWork is the work of moving n floats.
 func floatWork(n int) int64 { return int64(n) * 4 * kernel.WorkPerByte }
 
-func (p *pass) linearPipeline(fusion fusionSpec, t tile) *engine.Pipeline {
+func (p *Pass) linearPipeline(fusion fusionSpec, t tile) *engine.Pipeline {
 	if t.matrix.M > 0 {
-		return pipeline(p, matrixSpec{lanesSpec{"matmul_matrix", p.tiling.subgroup(), t.width, t.team, 1}, fusion, t.matrix, t.span, t.depth})
+		return pipeline(p, matrixSpec{lanesSpec{"matmul_matrix", t.team * t.matrix.M, t.width, t.team, 1}, fusion, t.matrix, t.span, t.depth})
 	}
 	if t.depth > 0 {
 		return pipeline(p, matmulSpec{fusion, t.width, t.tokens, t.depth})
@@ -194,66 +171,73 @@ func (p *pass) linearPipeline(fusion fusionSpec, t tile) *engine.Pipeline {
 	return pipeline(p, matvecSpec{lanesSpec{"matvec", p.tiling.subgroup(), t.width, t.team, t.span + 1}, fusion, t.tokens, t.run, p.tiling.texels})
 }
 
-// apply records out = l(in), for [tokens, l.columns] and [tokens, l.outputs()].
-func (p *pass) apply(l *linear, in, out *engine.Tensor) {
-	if p.rec.Err() != nil {
+// Apply records out = l(in), for [tokens, l.columns] and [tokens, l.outputs()].
+func (p *Pass) Apply(l *Linear, in, out *engine.Tensor) {
+	if p.Rec.Err() != nil {
 		return
 	}
-	dev := p.rec.Device()
-	t := p.tiling.tile(p.tiling.lanes, in.Dim(0), l.columns)
-	fusion := fusionSpec{l.parts[0].Type(), l.gains != nil, l.biases != nil, l.activation, l.gated, l.residual}
+	dev := p.Rec.Device()
+	t := p.tiling.tile(p.tiling.lanes, in.Dim(0), l.Columns)
+	fusion := fusionSpec{l.Parts[0].Type(), l.Gains != nil, l.Biases != nil, l.Activation, l.Gated, l.Residual}
 	pipeline, mostRows := p.linearPipeline(fusion, t), int64(dev.Info().Limits.Groups[1])*int64(t.rows())
-	for firstToken, tokens := range p.tokenRuns(in.Dim(0), max(l.columns, l.outputs()), 2*rowGrain*int64(l.columns)) {
-		rowWork := int64(l.columns) * int64(tokens+l.parts[0].Type().Size()*kernel.WorkPerByte)
+	for firstToken, tokens := range p.tokenRuns(in.Dim(0), max(l.Columns, l.Outputs()), 2*rowGrain*int64(l.Columns)) {
+		rowWork := int64(l.Columns) * int64(tokens+l.Parts[0].Type().Size()*kernel.WorkPerByte)
 		partStart := 0
-		for _, part := range l.parts {
+		for _, part := range l.Parts {
 			for firstRow, rows := range runs(part.Dim(0), min(dev.WorkLimit()/rowWork, mostRows), rowGrain) {
-				p.rec.Dispatch(pipeline,
+				p.Rec.Dispatch(pipeline,
 					engine.Grid{X: kernel.CeilDiv(tokens, t.tokens), Y: kernel.CeilDiv(rows, t.rows()), Work: rowWork * int64(rows)},
 					engine.Bind("Weights", rowsOf(part, firstRow, rows)),
 					engine.Bind("Inputs", rowsOf(in, firstToken, tokens)), engine.Bind("Results", rowsOf(out, firstToken, tokens)),
-					kernel.Optional("Gains", l.gains.Range()), kernel.Optional("Biases", l.biases.Range()),
-					count("octets", l.columns/8), count("rows", rows), count("firstRow", partStart+firstRow),
-					count("tokens", tokens), count("outputs", l.outputs()), engine.Float("epsilon", p.epsilon))
+					kernel.Optional("Gains", l.Gains.Range()), kernel.Optional("Biases", l.Biases.Range()),
+					count("octets", l.Columns/8), count("rows", rows), count("firstRow", partStart+firstRow),
+					count("tokens", tokens), count("outputs", l.Outputs()), engine.Float("epsilon", p.epsilon))
 			}
 			partStart += part.Dim(0)
 		}
 	}
 }
 
-// lookUp records out[i] = table[entries[i]].
-func (p *pass) lookUp(table matrix, entries engine.Range, out *engine.Tensor) {
-	pipeline := pipeline(p, embedSpec{table.parts[0].Type()})
-	work := floatWork(2 * table.columns)
-	for first, tokens := range p.tokenRuns(out.Dim(0), table.columns, work) {
+// Indices are read anew at each submission, as an [engine.Source].
+type Indices []int32
+
+// Size returns the bytes that Fill writes.
+func (s *Indices) Size() int { return 4 * len(*s) }
+
+// Fill copies the indices to dst.
+func (s *Indices) Fill(dst []byte) error {
+	copy(kernel.As[int32](dst), *s)
+	return nil
+}
+
+// LookUp records out[i] = table[entries[i]].
+func (p *Pass) LookUp(table Matrix, entries engine.Range, out *engine.Tensor) {
+	pipeline := pipeline(p, embedSpec{table.Parts[0].Type()})
+	work := floatWork(2 * table.Columns)
+	for first, tokens := range p.tokenRuns(out.Dim(0), table.Columns, work) {
 		partStart := 0
-		for _, part := range table.parts {
-			for firstRow, rows := range runs(part.Dim(0), partRows(part.Device(), part.Type(), table.columns), rowGrain) {
-				p.rec.Dispatch(pipeline, engine.Grid{X: kernel.CeilDiv(table.columns/8, 32), Y: tokens, Work: work * int64(tokens)},
+		for _, part := range table.Parts {
+			for firstRow, rows := range runs(part.Dim(0), partRows(part.Device(), part.Type(), table.Columns), rowGrain) {
+				p.Rec.Dispatch(pipeline, engine.Grid{X: kernel.CeilDiv(table.Columns/8, 32), Y: tokens, Work: work * int64(tokens)},
 					engine.Bind("Table", rowsOf(part, firstRow, rows)), engine.Bind("Entries", entries),
 					engine.Bind("Results", rowsOf(out, first, tokens)),
-					count("octets", table.columns/8), count("rows", rows), count("firstRow", partStart+firstRow), count("firstEntry", first))
+					count("octets", table.Columns/8), count("rows", rows), count("firstRow", partStart+firstRow), count("firstEntry", first))
 			}
 			partStart += part.Dim(0)
 		}
 	}
 }
 
-// partRows returns how many rows of a matrix the device can bind at once.
-func partRows(dev *engine.Device, t engine.DType, columns int) int64 {
-	return min(kernel.BindingBytes(dev), dev.Info().Limits.AllocationBytes) / int64(columns*t.Size())
-}
-
-// normalizeHeads records the RMS normalization of the query and key heads of
+// NormalizeHeads records the RMS normalization of the query and key heads of
 // qkv. Gains holds those of a query, then those of a key.
-func (p *pass) normalizeHeads(qkv, gains *engine.Tensor, queryHeads, keyHeads int) {
+func (p *Pass) NormalizeHeads(qkv, gains *engine.Tensor, queryHeads, keyHeads int) {
 	pipeline := p.oneTeam("head_norm")
 	if pipeline == nil {
 		return
 	}
 	stride := qkv.Dim(1)
 	for first, tokens := range p.tokenRuns(qkv.Dim(0), stride, floatWork(2*stride)) {
-		p.rec.Dispatch(pipeline, engine.Grid{X: queryHeads + keyHeads, Y: tokens, Work: floatWork(2*stride) * int64(tokens)},
+		p.Rec.Dispatch(pipeline, engine.Grid{X: queryHeads + keyHeads, Y: tokens, Work: floatWork(2*stride) * int64(tokens)},
 			engine.Bind("Values", rowsOf(qkv, first, tokens)), engine.Bind("Gains", gains.Range()),
 			count("dim", gains.Len()/2), count("queryHeads", queryHeads), count("stride", stride), engine.Float("epsilon", p.epsilon))
 	}
@@ -262,24 +246,41 @@ func (p *pass) normalizeHeads(qkv, gains *engine.Tensor, queryHeads, keyHeads in
 // A winner is the largest logit of one slice. Its id is -1 if none is a number.
 type winner struct{ logit, id float32 }
 
-// argmax records the search of logits, and returns the winners of each row's
-// slices, which a submission fills.
-func (p *pass) argmax(logits *engine.Tensor) []winner {
+// Maxima are the results of [Pass.Argmax], which each submission fills.
+type Maxima struct {
+	winners []winner
+	slices  int // of a row
+}
+
+// Largest returns the column of a row's largest logit, or -1 if its logits are not numbers.
+func (m Maxima) Largest(row int) int32 {
+	winners := m.winners[row*m.slices:][:m.slices]
+	best := winners[0]
+	for _, w := range winners {
+		if w.logit > best.logit {
+			best = w
+		}
+	}
+	return int32(best.id)
+}
+
+// Argmax records the search of each row of logits.
+func (p *Pass) Argmax(logits *engine.Tensor) Maxima {
 	pipeline := p.oneTeam("argmax")
 	if pipeline == nil {
-		return nil
+		return Maxima{}
 	}
 	columns := logits.Dim(1)
 	slices := kernel.CeilDiv(columns, argmaxSlice)
 	winners := make([]byte, 8*slices*logits.Dim(0))
-	memory := p.rec.Scratch(int64(len(winners)))
+	memory := p.Rec.Scratch(int64(len(winners)))
 	for first, rows := range p.tokenRuns(logits.Dim(0), columns, floatWork(columns)) {
-		p.rec.Dispatch(pipeline, engine.Grid{X: slices, Y: rows, Work: floatWork(columns) * int64(rows)},
+		p.Rec.Dispatch(pipeline, engine.Grid{X: slices, Y: rows, Work: floatWork(columns) * int64(rows)},
 			engine.Bind("Logits", rowsOf(logits, first, rows)), engine.Bind("Winners", memory),
 			count("columns", columns), count("slice", argmaxSlice), count("firstRow", first))
 	}
-	p.rec.Download(winners, memory.Sub(0, int64(len(winners))))
-	return kernel.As[winner](winners)
+	p.Rec.Download(winners, memory.Sub(0, int64(len(winners))))
+	return Maxima{kernel.As[winner](winners), slices}
 }
 
 func count(name string, n int) engine.Arg { return engine.Uint(name, uint32(n)) }

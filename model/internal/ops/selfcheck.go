@@ -1,4 +1,4 @@
-package model
+package ops
 
 import (
 	"context"
@@ -11,18 +11,18 @@ import (
 	"github.com/vkattn/vkattn/internal/kernel"
 )
 
-// chooseTiling returns the fastest tiling that the precision allows. On a GPU,
+// ChooseTiling returns the fastest tiling that the precision allows. On a GPU,
 // where none has been seen to run, it must first agree with the portable one.
-func chooseTiling(ctx context.Context, dev *engine.Device, precision attention.Precision) (tiling, error) {
-	info := dev.Info()
-	own := tilingFor(info)
-	if info.Kind == engine.CPU || !own.shuffle {
+func ChooseTiling(ctx context.Context, dev *engine.Device, precision attention.Precision) (Tiling, error) {
+	p := kernel.Profile(dev)
+	own := tilingFor(p)
+	if p.ForCPU() || !own.shuffle {
 		return own, nil
 	}
 	if agrees, err := own.agrees(ctx, dev, 1e-5); !agrees {
 		return portableTiling(), err
 	}
-	if matrices, ok := own.withMatrices(info); ok && precision == attention.Half && kernel.PrefersMatrices(info) {
+	if matrices, ok := own.withMatrices(p.Matrices); ok && precision == attention.Half && p.Matrices.Preferred {
 		if agrees, err := matrices.agrees(ctx, dev, 4e-3); agrees || err != nil {
 			return matrices, err
 		}
@@ -32,7 +32,7 @@ func chooseTiling(ctx context.Context, dev *engine.Device, precision attention.P
 
 // agrees compares a small linear layer, for one token and for many, with the
 // portable tiling's. One that the driver cannot compile does not agree.
-func (t tiling) agrees(ctx context.Context, dev *engine.Device, tolerance float64) (bool, error) {
+func (t Tiling) agrees(ctx context.Context, dev *engine.Device, tolerance float64) (bool, error) {
 	want, err := portableTiling().sample(ctx, dev)
 	if err != nil {
 		return false, err
@@ -45,25 +45,25 @@ func (t tiling) agrees(ctx context.Context, dev *engine.Device, tolerance float6
 	return slices.EqualFunc(got, want, func(g, w float32) bool { return math.Abs(float64(g-w)) <= limit }), err
 }
 
-func (t tiling) sample(ctx context.Context, dev *engine.Device) (results []float32, err error) {
+func (t Tiling) sample(ctx context.Context, dev *engine.Device) (results []float32, err error) {
 	const rows, columns = 72, 136
-	p := &pass{rec: dev.Record(), tiling: t}
-	defer func() { err = errors.Join(err, p.close()) }()
+	p := &Pass{Rec: dev.Record(), tiling: t}
+	defer func() { err = errors.Join(err, p.Close()) }()
 	wave := func(shape ...int) *engine.Tensor {
-		tensor := p.floats(shape...)
+		tensor := p.Floats(shape...)
 		values := make([]float32, tensor.Len())
 		for i := range values {
 			values[i] = float32(math.Sin(float64(i * (i + len(p.tensors)))))
 		}
-		p.rec.Fail(tensor.SetFloats(ctx, values))
+		p.Rec.Fail(tensor.SetFloats(ctx, values))
 		return tensor
 	}
-	l := &linear{matrix: matrix{[]*engine.Tensor{wave(rows, columns)}, rows, columns}, gains: wave(columns), residual: true}
+	l := &Linear{Matrix: Matrix{[]*engine.Tensor{wave(rows, columns)}, rows, columns}, Gains: wave(columns), Residual: true}
 	outputs := []*engine.Tensor{wave(1, rows), wave(70, rows)}
 	for _, out := range outputs {
-		p.apply(l, wave(out.Dim(0), columns), out)
+		p.Apply(l, wave(out.Dim(0), columns), out)
 	}
-	err = p.rec.Submit(ctx)
+	err = p.Rec.Submit(ctx)
 	for _, out := range outputs {
 		var values []float32
 		if err == nil {
