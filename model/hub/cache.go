@@ -64,23 +64,32 @@ func (c repoCache) setCommit(revision, commit string) error {
 	return c.writeAtomically(filepath.Join(c.dir, "refs", revision), strings.NewReader(commit))
 }
 
-func (c repoCache) knownAbsent(commit, name string) bool {
-	return isFile(filepath.Join(c.dir, ".no_exist", commit, name))
+func (c repoCache) absenceNote(commit, name string) string {
+	return filepath.Join(c.dir, ".no_exist", commit, name)
 }
 
-func (c repoCache) markAbsent(commit, name string) error {
-	dir := filepath.Join(c.dir, ".no_exist", commit)
-	if err := os.MkdirAll(dir, folderMode); err != nil {
-		return err
+func (c repoCache) knownAbsent(commit, name string) bool { return isFile(c.absenceNote(commit, name)) }
+
+// markAbsent only saves later requests, so a cache that cannot be written is no error.
+func (c repoCache) markAbsent(commit, name string) {
+	note := c.absenceNote(commit, name)
+	if os.MkdirAll(filepath.Dir(note), folderMode) == nil {
+		_ = os.WriteFile(note, nil, fileMode)
 	}
-	return os.WriteFile(filepath.Join(dir, name), nil, fileMode)
 }
 
-// usable reports whether a snapshot has the files that no model runs without.
-func (c repoCache) usable(commit string) bool {
+// markPresent withdraws a false note, which huggingface_hub would believe over the file itself.
+func (c repoCache) markPresent(commit, name string) { _ = os.Remove(c.absenceNote(commit, name)) }
+
+// runnable reports whether a snapshot has the files that no model runs without.
+func (c repoCache) runnable(commit string) bool {
 	_, err := WeightFiles(c.snapshot(commit))
-	return err == nil && isFile(c.file(commit, configFile)) &&
-		(isFile(c.file(commit, "tokenizer.json")) || c.knownAbsent(commit, "tokenizer.json"))
+	return err == nil && isFile(c.file(commit, configFile))
+}
+
+// settled reports whether a snapshot has a file, or is known never to get it.
+func (c repoCache) settled(commit, name string) bool {
+	return isFile(c.file(commit, name)) || c.knownAbsent(commit, name)
 }
 
 // publish makes a blob appear at path. Without symbolic links, a fresh blob moves there and

@@ -3,6 +3,7 @@ package hub
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"net/http"
@@ -13,8 +14,18 @@ import (
 	"time"
 )
 
-// errNoFile means the model exists but lacks the file.
-var errNoFile = errors.New("hub: no such file")
+// noFileError means the hub answered "not found" when asked to describe a file.
+type noFileError struct {
+	// commit is set if the hub itself said that this commit lacks the file.
+	// Any other 404 may come from a proxy or a mirror, and may not last.
+	commit string
+}
+
+func (noFileError) Error() string { return "hub: no such file" }
+
+func isNoFile(err error) bool { return errors.As(err, new(noFileError)) }
+
+var errRedirects = errors.New("too many redirects")
 
 var hashPattern = regexp.MustCompile(`^([0-9a-f]{40}|[0-9a-f]{64})$`)
 
@@ -31,10 +42,14 @@ type client struct {
 	environment
 	id   string
 	http http.Client
+
+	retrying  func(cause error, pause time.Duration)
+	singleTry bool // no request is repeated
+	answered  bool // some request has had an answer
 }
 
-func newClient(env environment, id string) *client {
-	c := &client{environment: env, id: id}
+func newClient(env environment, id string, retrying func(error, time.Duration)) *client {
+	c := &client{environment: env, id: id, retrying: retrying}
 	c.http.CheckRedirect = c.checkRedirect
 	return c
 }
@@ -48,15 +63,15 @@ func (c *client) checkRedirect(next *http.Request, via []*http.Request) error {
 		return http.ErrUseLastResponse // the redirect itself describes a large file
 	}
 	if len(via) >= 10 {
-		return errors.New("too many redirects")
+		return errRedirects
 	}
 	return nil
 }
 
 // request asks for a file from offset on. It turns a refusal into an error.
 func (c *client) request(ctx context.Context, method, revision, name string, offset int64) (*http.Response, error) {
-	if c.offline {
-		return nil, fmt.Errorf("%w: HF_HUB_OFFLINE is set and %s is not complete in the cache %s", ErrNetwork, c.id, c.cacheDir)
+	if c.offlineBy != "" {
+		return nil, fmt.Errorf("%w: %s is set and %s is not complete in the cache %s", ErrNetwork, c.offlineBy, c.id, c.cacheDir)
 	}
 	address := c.endpoint.JoinPath(c.id, "resolve", url.PathEscape(revision), (&url.URL{Path: name}).EscapedPath())
 	req, err := http.NewRequestWithContext(ctx, method, address.String(), nil)
@@ -75,6 +90,7 @@ func (c *client) request(ctx context.Context, method, revision, name string, off
 	if err != nil {
 		return nil, c.networkError(ctx, name, err)
 	}
+	c.answered = true
 	if resp.StatusCode >= http.StatusBadRequest {
 		_ = resp.Body.Close()
 		return nil, c.refusal(resp, revision, name)
@@ -86,13 +102,19 @@ func (c *client) networkError(ctx context.Context, name string, err error) error
 	if failed, ok := errors.AsType[*url.Error](err); ok {
 		err = failed.Err // the address may be a signed link
 	}
-	return fmt.Errorf("%w: cannot get %s of %s from %s: %w", ErrNetwork, name, c.id, c.endpoint.Host, cmp.Or(context.Cause(ctx), err))
+	failure := fmt.Errorf("%w: cannot get %s of %s from %s: %w", ErrNetwork, name, c.id, c.endpoint.Host, cmp.Or(context.Cause(ctx), err))
+	if errors.Is(err, errRedirects) || errors.As(err, new(*tls.CertificateVerificationError)) {
+		return failure
+	}
+	return transientError{error: failure}
 }
 
 func (c *client) refusal(resp *http.Response, revision, name string) error {
 	advice := "set HF_TOKEN to an access token"
 	if c.token != "" {
 		advice = "check that HF_TOKEN, or the saved token, is valid and may read it"
+	} else if c.anonymous {
+		advice = "unset HF_HUB_DISABLE_IMPLICIT_TOKEN, which withholds any token"
 	}
 	switch code, status := resp.Header.Get("X-Error-Code"), resp.StatusCode; {
 	case code == "GatedRepo":
@@ -103,14 +125,33 @@ func (c *client) refusal(resp *http.Response, revision, name string) error {
 		// The hub gives one answer for a private model and for none.
 		return fmt.Errorf("%w: %s answers %s for %s of %s; if the model is private, %s",
 			ErrUnknownModel, c.endpoint.Host, resp.Status, name, c.id, advice)
-	case status == http.StatusNotFound:
-		return fmt.Errorf("%w: %s of %s", errNoFile, name, c.id)
+	case status == http.StatusNotFound && resp.Request.Method == http.MethodHead:
+		commit := resp.Header.Get("X-Repo-Commit")
+		if code != "EntryNotFound" || !commitPattern.MatchString(commit) {
+			return noFileError{}
+		}
+		return noFileError{commit}
+	case isTransient(status):
+		if status != http.StatusTooManyRequests {
+			advice = "try again later"
+		} else if c.token != "" {
+			advice = "wait for the rate limit to pass"
+		}
+		return transientError{fmt.Errorf("hub: %s answers %s for %s of %s; %s", c.endpoint.Host, resp.Status, name, c.id, advice), askedWait(resp)}
 	}
 	return fmt.Errorf("%w: %s answers %s for %s of %s", ErrNetwork, c.endpoint.Host, resp.Status, name, c.id)
 }
 
 // describe asks for a file's commit, hash and size.
-func (c *client) describe(ctx context.Context, revision, name string) (remoteFile, error) {
+func (c *client) describe(ctx context.Context, revision, name string) (file remoteFile, err error) {
+	err = c.retry(ctx, func() (gained bool, err error) {
+		file, err = c.describeOnce(ctx, revision, name)
+		return false, err
+	})
+	return file, err
+}
+
+func (c *client) describeOnce(ctx context.Context, revision, name string) (remoteFile, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, c.headTimeout, silence(c.headTimeout, "HF_HUB_ETAG_TIMEOUT"))
 	defer cancel()
 	resp, err := c.request(ctx, http.MethodHead, revision, name, 0)

@@ -18,10 +18,8 @@ import (
 )
 
 const (
-	lockPoll     = 50 * time.Millisecond
-	retryPause   = 100 * time.Millisecond // doubles with each attempt that gains nothing
-	idleAttempts = 3
-	chunkSize    = 256 << 10
+	lockPoll  = 50 * time.Millisecond
+	chunkSize = 256 << 10
 )
 
 // download puts a file in its snapshot. It takes the lock that huggingface_hub takes for the same blob.
@@ -116,22 +114,17 @@ func (t *transfer) restart() error {
 
 // complete receives the rest of the file, reconnecting for as long as that gains bytes, and verifies it.
 func (t *transfer) complete(ctx context.Context) error {
-	for idle, furthest := 0, t.done; t.done < t.file.size; {
-		err := t.receive(ctx)
-		if err == nil {
-			break
+	furthest := t.done
+	err := t.client.retry(ctx, func() (gained bool, err error) {
+		if t.done < t.file.size {
+			err = t.receive(ctx)
 		}
-		if idle++; t.done > furthest {
-			idle, furthest = 0, t.done
-		}
-		if !errors.Is(err, ErrNetwork) || idle == idleAttempts {
-			return err
-		}
-		select {
-		case <-ctx.Done():
-			return err
-		case <-time.After(retryPause << idle):
-		}
+		gained = t.done > furthest
+		furthest = max(furthest, t.done)
+		return gained, err
+	})
+	if err != nil {
+		return err
 	}
 	if t.done != t.file.size {
 		return fmt.Errorf("%w: %s of %s does not have the %d bytes announced", ErrCorrupt, t.file.name, t.client.id, t.file.size)

@@ -6,6 +6,8 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"regexp"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -17,18 +19,19 @@ type environment struct {
 	cacheDir     string
 	endpoint     *url.URL
 	token        string
-	offline      bool
+	anonymous    bool   // no token may be sent
+	offlineBy    string // the variable that forbids requests, if any
 	noSymlinks   bool
 	headTimeout  time.Duration
 	stallTimeout time.Duration
 }
 
 func readEnvironment() (environment, error) {
-	home := cmp.Or(os.Getenv("HF_HOME"), filepath.Join(cmp.Or(os.Getenv("XDG_CACHE_HOME"), "~/.cache"), "huggingface"))
+	home := expandPath(cmp.Or(os.Getenv("HF_HOME"), filepath.Join(cmp.Or(os.Getenv("XDG_CACHE_HOME"), "~/.cache"), "huggingface")))
 	env := environment{
-		cacheDir:     expandHome(cmp.Or(os.Getenv("HF_HUB_CACHE"), os.Getenv("HUGGINGFACE_HUB_CACHE"), filepath.Join(home, "hub"))),
-		token:        strings.TrimSpace(os.Getenv("HF_TOKEN")),
-		offline:      isSet("HF_HUB_OFFLINE"),
+		cacheDir:     expandPath(cmp.Or(os.Getenv("HF_HUB_CACHE"), os.Getenv("HUGGINGFACE_HUB_CACHE"), filepath.Join(home, "hub"))),
+		anonymous:    isSet("HF_HUB_DISABLE_IMPLICIT_TOKEN"),
+		offlineBy:    offlineVariable(),
 		noSymlinks:   isSet("HF_HUB_DISABLE_SYMLINKS"),
 		headTimeout:  seconds("HF_HUB_ETAG_TIMEOUT"),
 		stallTimeout: seconds("HF_HUB_DOWNLOAD_TIMEOUT"),
@@ -36,10 +39,8 @@ func readEnvironment() (environment, error) {
 	if startsAtHome(env.cacheDir) {
 		return env, fmt.Errorf("hub: no home folder for the cache %s; set HF_HOME", env.cacheDir)
 	}
-	if env.token == "" {
-		// Without a readable file the user is anonymous, and the hub says so where it matters.
-		saved, _ := os.ReadFile(expandHome(cmp.Or(os.Getenv("HF_TOKEN_PATH"), filepath.Join(home, "token"))))
-		env.token = strings.TrimSpace(strings.TrimPrefix(string(saved), byteOrderMark))
+	if !env.anonymous {
+		env.token = readToken(home)
 	}
 	endpoint, err := url.Parse(cmp.Or(os.Getenv("HF_ENDPOINT"), "https://huggingface.co"))
 	if err != nil || endpoint.Host == "" || (endpoint.Scheme != "http" && endpoint.Scheme != "https") {
@@ -47,6 +48,29 @@ func readEnvironment() (environment, error) {
 	}
 	env.endpoint = endpoint
 	return env, nil
+}
+
+// offlineVariable returns the variable that forbids requests, or "". The first that has a value decides.
+func offlineVariable() string {
+	variable := "HF_HUB_OFFLINE"
+	if os.Getenv(variable) == "" {
+		variable = "TRANSFORMERS_OFFLINE"
+	}
+	if !isSet(variable) {
+		return ""
+	}
+	return variable
+}
+
+func readToken(home string) string {
+	clean := strings.NewReplacer("\r", "", "\n", "", byteOrderMark, "")
+	token := strings.TrimSpace(clean.Replace(cmp.Or(os.Getenv("HF_TOKEN"), os.Getenv("HUGGING_FACE_HUB_TOKEN"))))
+	if token != "" {
+		return token
+	}
+	// Without a readable file the user is anonymous, and the hub says so where it matters.
+	saved, _ := os.ReadFile(expandPath(cmp.Or(os.Getenv("HF_TOKEN_PATH"), filepath.Join(home, "token"))))
+	return strings.TrimSpace(clean.Replace(string(saved)))
 }
 
 func isSet(variable string) bool {
@@ -63,6 +87,20 @@ func seconds(variable string) time.Duration {
 
 func startsAtHome(path string) bool {
 	return path == "~" || strings.HasPrefix(filepath.ToSlash(path), "~/")
+}
+
+var variablePattern = regexp.MustCompile(`\$\w+|\$\{[^}]*\}|%\w+%`)
+
+// expandPath replaces a leading ~ and then $NAME, ${NAME} and on Windows %NAME%.
+// Unlike os.ExpandEnv, and like Python, it leaves an unset variable as it is written.
+func expandPath(path string) string {
+	return variablePattern.ReplaceAllStringFunc(expandHome(path), func(written string) string {
+		value, set := os.LookupEnv(strings.Trim(written, "${}%"))
+		if !set || written[0] == '%' && runtime.GOOS != "windows" {
+			return written
+		}
+		return value
+	})
 }
 
 // expandHome replaces a leading ~, which shells leave alone in --model=~/dir and in quotes.

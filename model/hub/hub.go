@@ -7,16 +7,23 @@
 //
 // These variables have their usual meaning:
 //
-//	HF_HUB_CACHE             the cache; by default $HF_HOME/hub
-//	HF_HOME                  by default $XDG_CACHE_HOME/huggingface or ~/.cache/huggingface
-//	HF_ENDPOINT              the hub's address
-//	HF_TOKEN                 an access token; else the file $HF_TOKEN_PATH or $HF_HOME/token
-//	HF_HUB_OFFLINE           use the cache alone
-//	HF_HUB_DISABLE_SYMLINKS  store plain files, as on systems that refuse symbolic links
-//	HF_HUB_ETAG_TIMEOUT      seconds to wait for a file's description; by default 10
-//	HF_HUB_DOWNLOAD_TIMEOUT  seconds that a download may stall; by default 10
+//	HF_HUB_CACHE                   the cache; else HUGGINGFACE_HUB_CACHE, or $HF_HOME/hub
+//	HF_HOME                        by default $XDG_CACHE_HOME/huggingface or ~/.cache/huggingface
+//	HF_ENDPOINT                    the hub's address
+//	HF_TOKEN                       an access token; else HUGGING_FACE_HUB_TOKEN, or the token file
+//	HF_TOKEN_PATH                  the token file; by default $HF_HOME/token
+//	HF_HUB_DISABLE_IMPLICIT_TOKEN  send no token
+//	HF_HUB_OFFLINE                 use the cache alone; else TRANSFORMERS_OFFLINE
+//	HF_HUB_DISABLE_SYMLINKS        store plain files, as on systems that refuse symbolic links
+//	HF_HUB_ETAG_TIMEOUT            seconds to wait for a file's description; by default 10
+//	HF_HUB_DOWNLOAD_TIMEOUT        seconds that a download may stall; by default 10
 //
-// The token is sent to the endpoint only, never to a host that it redirects to.
+// Their paths may start with ~ and name other variables. The token is sent to the endpoint only,
+// never to a host that it redirects to.
+//
+// A broken connection, a timeout and the statuses 408, 429, 500, 502, 503 and 504 get five more
+// tries, after 1, 2, 4, 8 and 8 seconds, or an eighth of that if the hub has not answered yet.
+// A wait that the hub asks for, in Retry-After or RateLimit, is obeyed up to ten minutes.
 package hub
 
 import (
@@ -38,7 +45,7 @@ var (
 	ErrUnknownModel = errors.New("hub: unknown model")
 	// ErrGated means the model's terms must be accepted, and a token given, before it can be fetched.
 	ErrGated = errors.New("hub: gated model")
-	// ErrNetwork means files are needed from a hub that cannot be reached. A later call resumes.
+	// ErrNetwork means files are needed from a hub that cannot be reached, or is failing or busy. A later call resumes.
 	ErrNetwork = errors.New("hub: no network")
 	// ErrNoWeights means the model lacks weights in the safetensors format, or some of them.
 	ErrNoWeights = errors.New("hub: no safetensors weights")
@@ -48,11 +55,14 @@ var (
 
 // Options adjusts Resolve. The zero value is ready to use, and goroutines may share one.
 type Options struct {
-	// Refresh asks the hub whether the revision has moved, even if the model is cached.
+	// Refresh asks the hub whether the revision has moved, even if the model is cached,
+	// and asks again for files that the cache notes as absent.
 	Refresh bool
 	// Progress, if set, is called on Resolve's goroutine as a file arrives. The first call for
 	// a file gives the bytes kept from an earlier attempt, and in the last done equals total.
 	Progress func(file string, done, total int64)
+	// Retrying, if set, is called on Resolve's goroutine before each pause between two tries.
+	Retrying func(cause error, pause time.Duration)
 }
 
 const configFile = "config.json"
@@ -96,14 +106,14 @@ func Resolve(ctx context.Context, model string, opts Options) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	f := &fetcher{client: newClient(env, id), cache: newRepoCache(env, id), progress: opts.Progress}
-	dir, err := f.resolve(ctx, revision, opts.Refresh)
+	f := &fetcher{client: newClient(env, id, opts.Retrying), cache: newRepoCache(env, id), progress: opts.Progress, refresh: opts.Refresh}
+	dir, err := f.resolve(ctx, revision)
 	switch {
 	case err == nil:
 		return dir, nil
 	case ctx.Err() != nil:
 		return "", fmt.Errorf("hub: fetching %s: %w", model, context.Cause(ctx))
-	case !pinned && (errors.Is(err, ErrUnknownModel) || errors.Is(err, ErrNetwork)):
+	case !pinned && (errors.Is(err, ErrUnknownModel) || errors.Is(err, ErrNetwork) && !f.client.answered):
 		return "", fmt.Errorf("%w; there is no folder %q either", err, model)
 	}
 	return "", err
@@ -114,28 +124,38 @@ type fetcher struct {
 	client   *client
 	cache    repoCache
 	progress func(file string, done, total int64)
+	refresh  bool
 }
 
-func (f *fetcher) resolve(ctx context.Context, revision string, refresh bool) (string, error) {
+func (f *fetcher) resolve(ctx context.Context, revision string) (string, error) {
 	commit, cached := f.cache.commit(revision)
-	if cached && !refresh && f.cache.usable(commit) {
-		// Another client may have left out optional files. The model works without the hub's answer.
-		f.client.headTimeout = min(f.client.headTimeout, topUpTimeout)
-		if err := f.fetchOptional(ctx, commit); err != nil && (ctx.Err() != nil || errors.Is(err, ErrCorrupt)) {
-			return "", err
-		}
-		return f.cache.snapshot(commit), nil
+	if !cached || f.refresh || !f.cache.runnable(commit) {
+		return f.fetchRevision(ctx, revision)
 	}
+	// Another client may have left out optional files. The model works without the hub's
+	// answer, which is worth a wait only if it may bring the tokenizer.
+	if f.cache.settled(commit, "tokenizer.json") {
+		f.client.headTimeout = min(f.client.headTimeout, topUpTimeout)
+		f.client.singleTry = true
+	}
+	err := f.fetchOptional(ctx, commit)
+	needed := !f.cache.settled(commit, "tokenizer.json") && !errors.Is(err, ErrNetwork)
+	if err != nil && (needed || ctx.Err() != nil || errors.Is(err, ErrCorrupt)) {
+		return "", err
+	}
+	return f.cache.snapshot(commit), nil
+}
 
+func (f *fetcher) fetchRevision(ctx context.Context, revision string) (string, error) {
 	config, err := f.client.describe(ctx, revision, configFile)
-	if errors.Is(err, errNoFile) {
+	if isNoFile(err) {
 		return "", fmt.Errorf("%w: the hub has no %s for %s at revision %s", ErrUnknownModel, configFile, f.client.id, revision)
 	}
 	if err != nil {
 		return "", err
 	}
 	// Later requests name the commit, so a push during the download cannot mix two versions.
-	commit = config.commit
+	commit := config.commit
 	if err := f.download(ctx, config); err != nil {
 		return "", err
 	}
@@ -153,14 +173,11 @@ func (f *fetcher) resolve(ctx context.Context, revision string, refresh bool) (s
 
 func (f *fetcher) fetchOptional(ctx context.Context, commit string) error {
 	for _, name := range optionalFiles() {
-		if f.cache.knownAbsent(commit, name) {
+		if f.cache.knownAbsent(commit, name) && !f.refresh {
 			continue
 		}
 		err := f.fetch(ctx, commit, name)
-		if errors.Is(err, errNoFile) {
-			err = cacheError(f.cache.markAbsent(commit, name))
-		}
-		if err != nil {
+		if err != nil && !isNoFile(err) {
 			return err
 		}
 	}
@@ -169,10 +186,10 @@ func (f *fetcher) fetchOptional(ctx context.Context, commit string) error {
 
 func (f *fetcher) fetchWeights(ctx context.Context, commit string) error {
 	err := f.fetch(ctx, commit, singleWeights)
-	if errors.Is(err, errNoFile) {
+	if isNoFile(err) {
 		err = f.fetch(ctx, commit, weightIndex)
 	}
-	if errors.Is(err, errNoFile) {
+	if isNoFile(err) {
 		return fmt.Errorf("%w: %s has neither %s nor %s", ErrNoWeights, f.client.id, singleWeights, weightIndex)
 	}
 	if err != nil {
@@ -184,7 +201,7 @@ func (f *fetcher) fetchWeights(ctx context.Context, commit string) error {
 	}
 	for _, name := range names {
 		err := f.fetch(ctx, commit, name)
-		if errors.Is(err, errNoFile) {
+		if isNoFile(err) {
 			return fmt.Errorf("%w: %s lacks %s, which its index lists", ErrNoWeights, f.client.id, name)
 		}
 		if err != nil {
@@ -200,9 +217,14 @@ func (f *fetcher) fetch(ctx context.Context, commit, name string) error {
 		return nil
 	}
 	file, err := f.client.describe(ctx, commit, name)
+	absent, _ := errors.AsType[noFileError](err)
+	if absent.commit != "" {
+		f.cache.markAbsent(absent.commit, name)
+	}
 	if err != nil {
 		return err
 	}
+	f.cache.markPresent(commit, name)
 	file.commit = commit
 	return f.download(ctx, file)
 }

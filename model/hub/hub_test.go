@@ -47,10 +47,13 @@ func TestCacheLocation(t *testing.T) {
 	t.Setenv("HOME", root)
 	t.Setenv("USERPROFILE", root)
 	t.Setenv("HF_HOME", "")
+	t.Setenv("LEAF", "leaf")
 	for _, step := range [][3]string{ // each overrides those before it
 		{"XDG_CACHE_HOME", "", ".cache/huggingface/hub"},
 		{"XDG_CACHE_HOME", filepath.Join(root, "x"), "x/huggingface/hub"},
 		{"HF_HOME", "~/home", "home/hub"},
+		{"HF_HOME", "$HOME/${LEAF}/$VKATTN_UNSET", "leaf/$VKATTN_UNSET/hub"},
+		{"HUGGINGFACE_HUB_CACHE", "~/$LEAF-old", "leaf-old"},
 		{"HF_HUB_CACHE", filepath.Join(root, "c"), "c"},
 	} {
 		t.Setenv(step[0], step[1])
@@ -81,6 +84,7 @@ func TestSnapshotFromAnotherClient(t *testing.T) {
 	h.setIntercept(func(w http.ResponseWriter, _ request) bool { return refuse(w, http.StatusBadGateway, "") })
 	dir, err := hub.Resolve(t.Context(), modelID, hub.Options{})
 	require.NoError(t, err, "the model works without its optional files")
+	assert.Len(t, h.takeRequests(), 1, "nor does it wait for them")
 
 	h.setIntercept(nil)
 	assert.Equal(t, dir, h.resolve(t, modelID, hub.Options{}))
@@ -138,11 +142,21 @@ func TestDownloadedIndexStaysInside(t *testing.T) {
 }
 
 func TestTokenStaysWithTheEndpoint(t *testing.T) {
-	for _, variable := range []string{"", "from-variable"} {
-		h, want := newHub(t), "Bearer from-file"
+	root := t.TempDir()
+	write(t, "from-path", root, "saved")
+	t.Setenv("KEYS", root)
+	steps := [][3]string{ // each overrides those before it
+		{"HF_TOKEN", "", "Bearer from-file"},
+		{"HF_TOKEN_PATH", "$KEYS/saved", "Bearer from-path"},
+		{"HUGGING_FACE_HUB_TOKEN", "from-old-variable", "Bearer from-old-variable"},
+		{"HF_TOKEN", " from-\r\nvariable\n", "Bearer from-variable"},
+		{"HF_HUB_DISABLE_IMPLICIT_TOKEN", "1", ""},
+	}
+	for i := range steps {
+		h, want := newHub(t), steps[i][2]
 		write(t, "from-file\r\n", os.Getenv("HF_HOME"), "token")
-		if t.Setenv("HF_TOKEN", variable); variable != "" {
-			want = "Bearer " + variable
+		for _, step := range steps[:i+1] {
+			t.Setenv(step[0], step[1])
 		}
 		h.resolve(t, modelID, hub.Options{})
 		seen := map[bool]bool{}
@@ -193,8 +207,58 @@ func TestRefusals(t *testing.T) {
 }
 
 func TestOffline(t *testing.T) {
+	for _, variable := range []string{"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"} {
+		h := newHub(t)
+		t.Setenv(variable, "true")
+		requireFailure(t, modelID, hub.ErrNetwork, variable+" is set")
+		assert.Empty(t, h.takeRequests())
+	}
 	h := newHub(t)
-	t.Setenv("HF_HUB_OFFLINE", "true")
-	requireFailure(t, modelID, hub.ErrNetwork, "HF_HUB_OFFLINE is set")
-	assert.Empty(t, h.takeRequests())
+	t.Setenv("TRANSFORMERS_OFFLINE", "1")
+	t.Setenv("HF_HUB_OFFLINE", "0")
+	h.resolve(t, modelID, hub.Options{})
+}
+
+func TestOnlyTheHubsOwnWordMarksAFileAbsent(t *testing.T) {
+	const file = "tokenizer.json"
+	for _, c := range []struct {
+		code, commit string
+		marked       bool
+	}{{"EntryNotFound", commit, true}, {"EntryNotFound", "", false}, {"EntryNotFound", "..", false}, {"", commit, false}, {"", "", false}} {
+		h := newHub(t)
+		h.setIntercept(func(w http.ResponseWriter, r request) bool {
+			if r.file != file {
+				return false
+			}
+			w.Header().Set("X-Repo-Commit", c.commit)
+			return refuse(w, http.StatusNotFound, c.code)
+		})
+		dir, err := hub.Resolve(t.Context(), modelID, hub.Options{})
+		require.NoError(t, err)
+		note := filepath.Join(h.cache, ".no_exist", commit, file)
+		_, err = os.Stat(note)
+		assert.Equal(t, c.marked, err == nil, c)
+		assert.NoFileExists(t, filepath.Join(h.cache, file))
+
+		t.Setenv("HF_HUB_OFFLINE", "1")
+		offline, err := hub.Resolve(t.Context(), modelID, hub.Options{})
+		require.NoError(t, err, "what worked online works offline")
+		assert.Equal(t, dir, offline)
+
+		t.Setenv("HF_HUB_OFFLINE", "")
+		h.setIntercept(nil)
+		h.resolve(t, modelID, hub.Options{Refresh: c.marked})
+		assert.NoFileExists(t, note)
+	}
+}
+
+func TestAFileThatWasDescribedIsNotAbsent(t *testing.T) {
+	for _, file := range []string{"generation_config.json", weights} {
+		h := newHub(t)
+		h.files[file] = "{ }"
+		h.setIntercept(func(w http.ResponseWriter, r request) bool {
+			return r.file == file && r.Method == http.MethodGet && refuse(w, http.StatusNotFound, "")
+		})
+		requireFailure(t, modelID, hub.ErrNetwork, "404 Not Found for "+file)
+	}
 }

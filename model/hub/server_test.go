@@ -58,10 +58,11 @@ func newHub(t *testing.T) *fakeHub {
 	t.Cleanup(h.api.Close)
 	t.Cleanup(h.storage.Close)
 	for _, variable := range os.Environ() {
-		if name, _, _ := strings.Cut(variable, "="); strings.HasPrefix(name, "HF_") || name == "HUGGINGFACE_HUB_CACHE" {
+		if name, _, _ := strings.Cut(variable, "="); strings.HasPrefix(name, "HF_") || strings.HasPrefix(name, "HUGGING") || name == "TRANSFORMERS_OFFLINE" {
 			t.Setenv(name, "")
 		}
 	}
+	hub.SetPause(t, 0)
 	home := t.TempDir()
 	t.Setenv("HF_HOME", home)
 	t.Setenv("HF_ENDPOINT", h.api.URL)
@@ -87,6 +88,7 @@ func (h *fakeHub) handler(storage bool) http.HandlerFunc {
 		case !slices.Contains([]string{"main", "refs%2Fpr%2F1", head}, revision):
 			refuse(w, http.StatusNotFound, "RevisionNotFound")
 		case !exists:
+			w.Header().Set("X-Repo-Commit", head)
 			refuse(w, http.StatusNotFound, "EntryNotFound")
 		case storage || r.URL.RawQuery == "cached":
 			w.Header().Set("Etag", `W/"`+gitHash(content)+`"`)

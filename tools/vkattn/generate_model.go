@@ -5,6 +5,7 @@ import (
 	"flag"
 	"fmt"
 	"io"
+	"time"
 
 	"github.com/vkattn/vkattn/attention"
 	"github.com/vkattn/vkattn/engine"
@@ -32,7 +33,10 @@ func (f *modelFlags) declare(flags *flag.FlagSet) {
 
 // resolve returns the model's folder, which it downloads if need be.
 func (f *modelFlags) resolve(ctx context.Context, inv *invocation) (string, error) {
-	return hub.Resolve(ctx, f.name, hub.Options{Progress: downloadProgress(inv.stderr)})
+	return hub.Resolve(ctx, f.name, hub.Options{
+		Progress: downloadProgress(inv.stderr),
+		Retrying: func(cause error, pause time.Duration) { inv.warnf("%v (next try in %v)", cause, pause) },
+	})
 }
 
 // downloadProgress prints a line for each tenth of a large file, which suits logs as well as terminals.
