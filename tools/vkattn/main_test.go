@@ -75,6 +75,7 @@ func TestWrongUsage(t *testing.T) {
 		"run a --scale nan":                  "finite",
 		"run a --softcap -1":                 "0 or more",
 		"run a --layout dnh":                 "want hnd, nhd or hdn",
+		"run a --order sbhd":                 "want bhsd or bshd",
 		"run a --impl cuda":                  "paged, reference",
 		"run a --rope full":                  "want half or interleaved",
 		"run a --rope-theta 5":               "need --rope",

@@ -22,6 +22,7 @@ type runFlags struct {
 	kernelFlags
 	output               string
 	causal               bool
+	order                job.Order
 	chunk                int
 	scale, tolerance     float64
 	keyScale, valueScale float64
@@ -34,6 +35,13 @@ func setupRun(flags *flag.FlagSet) action {
 	f.declare(flags, "k's type")
 	flags.StringVar(&f.output, "o", "", "write out and lse to the safetensors file `OUT`")
 	flags.BoolVar(&f.causal, "causal", true, "hide later keys; turn it off with --causal=false")
+	flags.Func("order", "the axes of four-dimensional inputs, `bhsd|bshd`: SDPA's or FlashAttention's (default: bhsd)", func(text string) error {
+		f.order = job.Order(text)
+		if f.order != job.BHSD && f.order != job.BSHD {
+			return errors.New("want bhsd or bshd")
+		}
+		return nil
+	})
 	countFlag(flags, &f.chunk, "chunk", 1, mostTokens, "feed `N` queries of each sequence a step; 1 is token-by-token decoding (default: all)")
 	numberFlag(flags, &f.scale, "scale", anySign, "multiply dot products by `X` (default: 1/sqrt(head size))")
 	numberFlag(flags, &f.tolerance, "tolerance", notNegative, "fail above an error of `X` (default: 1e-5, or more if the cache rounds its inputs)")
@@ -56,6 +64,7 @@ func (f *runFlags) settings(inv *invocation) (job.Settings, error) {
 	s := job.Settings{
 		Attention: f.config(), Cache: paged.Config{Type: f.cacheType, Layout: f.layout, BlockSize: f.blockSize},
 		ZeroScale: inv.given("scale") && f.scale == 0, Impl: f.impl, Options: f.options, Splits: f.splits, Chunk: f.chunk,
+		Order: f.order, CausalGiven: inv.given("causal"),
 	}
 	s.Attention.Scale, s.Attention.Position, s.Attention.RoPE = float32(f.scale), f.position, f.rope
 	if !f.causal {
@@ -106,7 +115,7 @@ func (f *runFlags) run(ctx context.Context, inv *invocation) error {
 	if err != nil {
 		return err
 	}
-	j, err := job.Load(inv.operand, settings)
+	j, err := interruptible(ctx, func() (*job.Job, error) { return job.Load(inv.operand, settings) })
 	if err != nil {
 		return err
 	}
@@ -147,8 +156,11 @@ func (f *runFlags) run(ctx context.Context, inv *invocation) error {
 	if err := inv.print(report, report.write); err != nil || report.verdict == nil || report.Passed {
 		return err
 	}
-	return fmt.Errorf("the error, %.3g, is above the tolerance of %.3g: %v.\nCheck that the flags match how expected was made, or raise --tolerance",
-		report.MaxError, report.Tolerance, report.miss)
+	advice := "Check that the flags match how expected was made, or raise --tolerance"
+	if report.Cause != "" {
+		advice = "Likely cause: " + report.Cause
+	}
+	return fmt.Errorf("the error, %.3g, is above the tolerance of %.3g: %v.\n%s", report.MaxError, report.Tolerance, report.miss, advice)
 }
 
 // A verdict is the outcome of comparing with the file's expected result.
@@ -156,6 +168,7 @@ type verdict struct {
 	MaxError  errorRatio `json:"max_error"`
 	Tolerance float64    `json:"tolerance"`
 	Passed    bool       `json:"passed"`
+	Cause     string     `json:"likely_cause,omitempty"`
 	reason    string
 	miss      job.Miss
 }
@@ -171,12 +184,17 @@ func (e errorRatio) MarshalJSON() ([]byte, error) {
 }
 
 func (f *runFlags) judge(ctx context.Context, inv *invocation, j *job.Job, result *job.Result) (v *verdict, err error) {
-	v = &verdict{Tolerance: f.tolerance, reason: "--tolerance"}
-	if !inv.given("tolerance") {
-		v.Tolerance, v.reason = j.Tolerance(result)
+	usual, reason := j.Tolerance(result)
+	v = &verdict{Tolerance: usual, reason: reason}
+	if inv.given("tolerance") {
+		v.Tolerance, v.reason = f.tolerance, "--tolerance"
 	}
 	v.miss, err = j.Compare(ctx, result)
 	v.MaxError, v.Passed = errorRatio(v.miss.Error), v.miss.Error <= v.Tolerance
+	if err != nil || v.Passed {
+		return v, err
+	}
+	v.Cause, err = interruptible(ctx, func() (string, error) { return j.Cause(ctx, v.miss, max(usual, v.Tolerance)), nil })
 	return v, err
 }
 

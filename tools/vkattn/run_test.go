@@ -113,10 +113,10 @@ func TestRunFailsAboveTheTolerance(t *testing.T) {
 }
 
 func TestRunWarnsOfWhatItIgnores(t *testing.T) {
-	path := smallFile(t, zeroTensor("mask", safetensors.Bool, 1, 2), zeroTensor("inv_freqs", safetensors.F32, 2), zeroTensor("attn_mask", safetensors.F32))
-	e := call(t, "run", path, "--impl", "reference", "--splits", "2", "--tolerance", "1")
+	path := smallFile(t, zeroTensor("mask", safetensors.Bool, 1, 2), zeroTensor("inv_freqs", safetensors.F32, 2), zeroTensor("dropout", safetensors.F32))
+	e := call(t, "run", path, "--impl", "reference", "--splits", "2", "--tolerance", "1", "--order", "bshd")
 	require.Equal(t, exitOK, e.code)
-	for _, want := range []string{"ignores mask", "inv_freqs is ignored", `"attn_mask"`, "--splits is ignored", "--tolerance is ignored"} {
+	for _, want := range []string{"ignores mask", "inv_freqs is ignored", `"dropout"`, "--order is ignored", "--splits is ignored", "--tolerance is ignored"} {
 		require.Contains(t, e.stderr, want)
 	}
 }
@@ -135,32 +135,35 @@ func TestRunRejectsBadFiles(t *testing.T) {
 	f32 := func(name string, shape ...int) safetensors.Entry { return zeroTensor(name, safetensors.F32, shape...) }
 	totals := func(values ...int32) safetensors.Entry { return safetensors.Ints("cu_seqlens_k", values, len(values)) }
 	for want, changes := range map[string]tensors{
-		`no tensor is named "v"`:        {{Name: "v"}},
-		`both "q" and "query"`:          {f32("query", 1, 1, 4)},
-		"want F32, F16 or BF16":         {zeroTensor("q", safetensors.F64, 1, 1, 4)},
-		"want [tokens, heads":           {f32("q", 1, 4)},
-		"must be 1 or more":             {f32("k", 1<<40, 0, 4)},
-		"same number of dimensions":     {f32("q", 1, 1, 1, 4)},
-		"batch sizes differ":            {f32("q", 2, 1, 1, 4), f32("k", 1, 1, 1, 4), f32("v", 1, 1, 1, 4)},
-		"same tokens and heads":         {f32("v", 3, 1, 1)},
-		"same head size":                {f32("q", 1, 1, 5)},
-		"not a multiple of 2":           {f32("k", 2, 2, 4), f32("v", 2, 2, 1)},
-		"576":                           {f32("k", 0, 1, 4), f32("v", 0, 1, 1<<40)},
-		"want I32 or I64":               {f32("cu_seqlens_k", 2)},
-		"not lengths":                   {totals(1, 1)},
-		"falls from 9 to 2":             {totals(0, 9, 2)},
-		"ends at 3, but k has 2":        {totals(0, 3)},
-		"save both":                     {totals(0, 1, 2)},
-		"goes with packed tensors":      {f32("q", 1, 1, 1, 4), f32("k", 1, 1, 1, 4), f32("v", 1, 1, 1, 4), totals(0, 1)},
-		"name it bias":                  {f32("mask", 1, 2)},
-		"want shape [1 2]":              {zeroTensor("mask", safetensors.Bool, 1, 3)},
-		"want shape [1 1 2]":            {f32("bias", 2, 1, 2)},
-		"sinks is F32[2]":               {f32("sinks", 2)},
-		"slope is not finite":           {safetensors.Floats("alibi_slopes", []float32{float32(math.Inf(1))}, 1)},
-		"one dimension of 1 to 2":       {f32("inv_freqs", 3)},
-		"but --rope-dim is 4":           {f32("inv_freqs", 1)},
-		"shape of the output, [1 1 1]":  {f32("expected", 1, 1, 4)},
-		`"expected" is I32, want F64, `: {zeroTensor("expected", safetensors.I32, 1, 1, 1)},
+		`no tensor is named "v"`:            {{Name: "v"}},
+		`both "q" and "query"`:              {f32("query", 1, 1, 4)},
+		"want F32, F16 or BF16":             {zeroTensor("q", safetensors.F64, 1, 1, 4)},
+		"want [tokens, heads":               {f32("q", 1, 4)},
+		"must be 1 or more":                 {f32("k", 1<<40, 0, 4)},
+		"same number of dimensions":         {f32("q", 1, 1, 1, 4)},
+		"batch sizes differ":                {f32("q", 2, 1, 1, 4), f32("k", 1, 1, 1, 4), f32("v", 1, 1, 1, 4)},
+		"same tokens and heads":             {f32("v", 3, 1, 1)},
+		"same head size":                    {f32("q", 1, 1, 5)},
+		"not a multiple of 2":               {f32("k", 2, 2, 4), f32("v", 2, 2, 1)},
+		"576":                               {f32("k", 0, 1, 4), f32("v", 0, 1, 1<<40)},
+		"want I32 or I64":                   {f32("cu_seqlens_k", 2)},
+		"not lengths":                       {totals(1, 1)},
+		"falls from 9 to 2":                 {totals(0, 9, 2)},
+		"ends at 3, but k has 2":            {totals(0, 3)},
+		"save both":                         {totals(0, 1, 2)},
+		"goes with packed tensors":          {f32("q", 1, 1, 1, 4), f32("k", 1, 1, 1, 4), f32("v", 1, 1, 1, 4), totals(0, 1)},
+		"holds -7, want 1 to show":          {safetensors.Ints("attention_mask", []int32{0, -7}, 1, 2)},
+		"attn_mask is F64[1 2], want F32":   {zeroTensor("attn_mask", safetensors.F64, 1, 2)},
+		"want [tokens, 2, heads":            {{Name: "k"}, {Name: "v"}, f32("kv", 2, 3, 1, 4)},
+		"cu_seqlens ends at 1, but k has 2": {safetensors.Ints("cu_seqlens", []int32{0, 1}, 2)},
+		"want shape [1 2]":                  {zeroTensor("mask", safetensors.Bool, 1, 3)},
+		"want shape [1 1 2]":                {f32("bias", 2, 1, 2)},
+		"sinks is F32[2]":                   {f32("sinks", 2)},
+		"slope is not finite":               {safetensors.Floats("alibi_slopes", []float32{float32(math.Inf(1))}, 1)},
+		"one dimension of 1 to 2":           {f32("inv_freqs", 3)},
+		"but --rope-dim is 4":               {f32("inv_freqs", 1)},
+		"shape of the output, [1 1 1]":      {f32("expected", 1, 1, 4)},
+		`"expected" is I32, want F64, `:     {zeroTensor("expected", safetensors.I32, 1, 1, 1)},
 	} {
 		t.Run(want, func(t *testing.T) {
 			out := filepath.Join(t.TempDir(), "out")

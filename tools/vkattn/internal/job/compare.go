@@ -11,9 +11,6 @@ import (
 	"github.com/vkattn/vkattn/internal/floats"
 )
 
-// HasExpected reports whether the file holds a result to compare with.
-func (j *Job) HasExpected() bool { return j.expected != nil }
-
 // Tolerance returns the error to allow by default, and the reason for it.
 // Whoever computed the expected result did not round K and V as the cache does,
 // and one that is saved in 16 bits is no better than its type.
@@ -24,7 +21,7 @@ func (j *Job) Tolerance(r *Result) (tolerance float64, reason string) {
 	if t := j.Cache.Type; allowance[t] > tolerance && (t != j.k.dtype || t != j.v.dtype || j.rotates()) {
 		tolerance, reason = allowance[t], fmt.Sprintf("rounding to the %v cache", t)
 	}
-	if t := j.expectedType; allowance[t] > tolerance {
+	if t := j.expected.dtype; allowance[t] > tolerance {
 		tolerance, reason = allowance[t], fmt.Sprintf("an expected result in %v", t)
 	}
 	return tolerance, reason
@@ -33,9 +30,9 @@ func (j *Job) Tolerance(r *Result) (tolerance float64, reason string) {
 // A Miss is the element where a result is furthest from the expected one.
 type Miss struct {
 	// Error is the difference over the largest |V| that the row sees. A NaN makes it infinite.
-	Error                 float64
-	Sequence, Query, Head int
-	Got, Want             float32
+	Error float64
+	Row
+	Got, Want float32
 }
 
 func (m Miss) String() string {
@@ -43,32 +40,31 @@ func (m Miss) String() string {
 }
 
 // Compare returns the worst miss of a result. The job must have an expected one.
-func (j *Job) Compare(ctx context.Context, r *Result) (worst Miss, err error) {
+func (j *Job) Compare(ctx context.Context, result *Result) (worst Miss, err error) {
 	peaks := j.v.peaks()
-	for sequence := range j.Sequences() {
-		queries, _ := j.lengths(sequence)
-		for query := 0; query < queries && ctx.Err() == nil; query++ {
-			for head := range j.q.heads {
-				m, at := Miss{Sequence: sequence, Query: query, Head: head}, j.q.fileRow(j.queryStarts[sequence]+query, head)*j.v.dim
-				for d := at; d < at+j.v.dim; d++ {
-					difference := math.Abs(float64(r.Out[d]) - float64(j.expected[d]))
-					if math.IsNaN(difference) {
-						difference = math.Inf(1)
-					}
-					if difference > m.Error {
-						m.Error, m.Got, m.Want = difference, r.Out[d], j.expected[d]
-					}
-				}
-				if math.IsInf(m.Error, 1) {
-					return m, nil
-				}
-				if m.Error == 0 {
-					continue
-				}
-				if m.Error /= j.largestSeen(peaks, m, m.Error/worst.Error); m.Error > worst.Error {
-					worst = m
-				}
+	for r := range j.rows() {
+		if r.Head == 0 && ctx.Err() != nil {
+			break
+		}
+		m, got := Miss{Row: r}, result.Out[j.q.fileRow(j.token(r), r.Head)*j.v.dim:]
+		for d, want := range j.expectedRow(j.token(r), r.Head) {
+			difference := math.Abs(float64(got[d]) - float64(want))
+			if math.IsNaN(difference) {
+				difference = math.Inf(1)
 			}
+			if difference > m.Error {
+				m.Error, m.Got, m.Want = difference, got[d], want
+			}
+		}
+		if math.IsInf(m.Error, 1) {
+			return m, nil
+		}
+		if m.Error == 0 {
+			continue
+		}
+		m.Error /= j.largestSeen(peaks, r, m.Error/worst.Error)
+		if m.Error > worst.Error {
+			worst = m
 		}
 	}
 	return worst, ctx.Err()
@@ -76,21 +72,11 @@ func (j *Job) Compare(ctx context.Context, r *Result) (worst Miss, err error) {
 
 // largestSeen returns the largest |V| that a row sees, or the first above
 // enough. Most rows thus read a few keys only, being clearly not the worst.
-func (j *Job) largestSeen(peaks []float32, row Miss, enough float64) (largest float64) {
-	queries, keys := j.lengths(row.Sequence)
-	position, begin, end := keys-queries+row.Query, 0, keys
-	if j.causal() {
-		end = position + 1
-	}
-	if window := j.Attention.Window; window > 0 {
-		begin, end = max(position-window+1, 0), min(position+window, end)
-	}
-	kvHead := row.Head / (j.q.heads / j.v.heads)
+func (j *Job) largestSeen(peaks []float32, r Row, enough float64) (largest float64) {
+	begin, end := j.reach(r)
 	for key := begin; key < end && largest <= enough; key++ {
-		hidden := j.mask != nil && j.scoreRow(j.mask, row.Sequence, row.Query, 0)[key] == 0 ||
-			j.bias != nil && math.IsInf(float64(element(j.bias.dtype, j.scoreRow(j.bias, row.Sequence, row.Query, row.Head), key)), -1)
-		if !hidden {
-			largest = max(largest, float64(peaks[(j.keyStarts[row.Sequence]+key)*j.v.heads+kvHead]))
+		if !j.hides(r, key) {
+			largest = max(largest, float64(peaks[(j.keyStarts[r.Sequence]+key)*j.v.heads+j.kvHead(r)]))
 		}
 	}
 	return largest

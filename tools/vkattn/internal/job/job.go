@@ -7,11 +7,10 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"iter"
 	"slices"
-	"strings"
 
 	"github.com/vkattn/vkattn/attention"
-	"github.com/vkattn/vkattn/engine"
 	"github.com/vkattn/vkattn/internal/safetensors"
 	"github.com/vkattn/vkattn/paged"
 )
@@ -23,11 +22,16 @@ type Settings struct {
 	Cache     paged.Config
 	// ZeroScale asks for a scale of 0, which a Config cannot.
 	ZeroScale bool
+	// CausalGiven means that the user chose Attention.Masking, and needs no warning about it.
+	CausalGiven bool
+	Order       Order // zero means BHSD
 
 	Impl    string
 	Options attention.Options
 	Splits  int
 	Chunk   int // the most queries of one sequence in a step; causal runs only
+
+	invertMasks bool // true hides a key; it only serves to explain a failure
 }
 
 // A Job is a file's tensors in host memory. One goroutine may use it at a time.
@@ -36,29 +40,94 @@ type Job struct {
 	// Warnings name what the file holds and the run will not use.
 	Warnings []string
 
+	path  string
+	given Settings // as Load got them
+
 	q, k, v     tokens
 	queryStarts []int // of each sequence, then the total
 	keyStarts   []int
 	longest     int // the most keys of a sequence
 
-	mask, bias      *scoreTensor
+	scores          []*scoreTensor // the masks and the bias
+	hasMask         bool           // even one that the run ignores
 	sinks, invFreqs []float32
-	expected        []float32 // in the file's order of axes
-	expectedType    engine.DType
+	expected        expectation
 }
 
 // Load reads and checks a file. Errors name the path.
 func Load(path string, s Settings) (*Job, error) {
+	j, err := load(path, s)
+	if err == nil {
+		return j, nil
+	}
+	if j == nil {
+		return nil, err
+	}
+	var advice string
+	s.Order, advice = j.otherOrder()
+	if s.Order == "" {
+		return nil, err
+	}
+	_, otherErr := load(path, s)
+	if otherErr != nil {
+		return nil, err
+	}
+	return nil, fmt.Errorf("%w.\nThe shapes fit if %s", err, advice)
+}
+
+// load returns what it has read, even with an error.
+func load(path string, s Settings) (*Job, error) {
 	file, err := safetensors.Open(path)
 	if err != nil {
 		return nil, err
 	}
-	j := &Job{Settings: s}
-	if err := errors.Join(j.read(file), file.Close()); err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
+	j := &Job{Settings: s, path: path, given: s}
+	err = errors.Join(j.read(file), file.Close())
+	if err != nil {
+		return j, fmt.Errorf("%s: %w", path, err)
 	}
 	return j, nil
 }
+
+// A Row is one query of a sequence, under one head.
+type Row struct{ Sequence, Query, Head int }
+
+func (j *Job) rows() iter.Seq[Row] {
+	return func(yield func(Row) bool) {
+		for sequence := range j.Sequences() {
+			queries, _ := j.lengths(sequence)
+			for n := range queries * j.q.heads {
+				if !yield(Row{sequence, n / j.q.heads, n % j.q.heads}) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// token returns the place of a row's query among those of all sequences.
+func (j *Job) token(r Row) int { return j.queryStarts[r.Sequence] + r.Query }
+
+func (j *Job) kvHead(r Row) int { return r.Head / (j.q.heads / j.k.heads) }
+
+// reach returns the keys that causality and the window leave to a row. end may be below begin.
+func (j *Job) reach(r Row) (begin, end int) {
+	queries, end := j.lengths(r.Sequence)
+	position := end - queries + r.Query
+	if j.causal() {
+		end = position + 1
+	}
+	if window := j.Attention.Window; window > 0 {
+		begin, end = max(position-window+1, 0), min(position+window, end)
+	}
+	return begin, end
+}
+
+// stacked reports whether the file has FlashAttention's kv or qkv, whose order is always BSHD.
+func (j *Job) stacked() bool { return max(j.q.parts, j.k.parts, j.v.parts) > 1 }
+
+// hasOrder reports whether Settings.Order applies to the file.
+func (j *Job) hasOrder() bool { return j.q.batched && !j.stacked() }
 
 // Sequences returns the size of the batch.
 func (j *Job) Sequences() int { return len(j.queryStarts) - 1 }
@@ -81,51 +150,48 @@ func (j *Job) warnf(format string, args ...any) {
 	j.Warnings = append(j.Warnings, fmt.Sprintf(format, args...))
 }
 
-// optional returns nil for a tensor that the file lacks.
-func optional(file *safetensors.File, name string) *safetensors.Tensor {
-	t, _ := file.Tensor(name)
-	return t
-}
-
-// some lists names, or the first few of a checkpoint's hundreds.
-func some(names []string) string {
-	const most = 8
-	if len(names) > most {
-		return fmt.Sprintf("%q and %d more", names[:most], len(names)-most)
-	}
-	return fmt.Sprintf("%q", names)
-}
-
-func (j *Job) read(file *safetensors.File) error {
-	for _, part := range []func(*safetensors.File) error{
-		j.readTokens, j.readSequences, j.readMask, j.readBias, j.readHeadTensors, j.readFreqs, j.readExpected,
+func (j *Job) read(source *safetensors.File) error {
+	file := tensors{source, map[string]bool{}}
+	for _, part := range []func(tensors) error{
+		j.readTokens, j.readSequences, j.readMasks, j.readBias, j.readHeadTensors, j.readFreqs, j.readExpected,
 	} {
 		if err := part(file); err != nil {
 			return err
 		}
 	}
-	known := []string{"q", "k", "v", "cu_seqlens_q", "cu_seqlens_k", "mask", "bias", "alibi_slopes", "sinks", "inv_freqs", "expected"}
-	unknown := slices.DeleteFunc(file.Names(), func(name string) bool {
-		return slices.Contains(known, name) || name == "query" || name == "key" || name == "value"
-	})
-	if len(unknown) > 0 {
-		j.warnf("unknown tensors are ignored: %s; the known ones are %s", some(unknown), strings.Join(known, ", "))
+	switch {
+	case j.Order != "" && !j.hasOrder() && (!j.q.batched || j.Order != BSHD):
+		j.warnf("--order is ignored, because %s is %v, which has one order only", j.k.source.Name(), j.k.source)
+	case j.Order == "" && j.hasOrder() && j.k.heads > j.k.length && j.k.length > 0 && !j.HasExpected():
+		j.warnf("k is %v, read as %d heads of %d keys; give --order bhsd if so, or --order bshd for FlashAttention's order", j.k.source, j.k.heads, j.k.length)
+	}
+	unused := file.unused()
+	if len(unused) > 0 {
+		j.warnf("tensors are ignored: %s; the known ones are q, k, v, qkv, kv, cu_seqlens, cu_seqlens_q, cu_seqlens_k, "+
+			"mask, attn_mask, attention_mask, bias, alibi_slopes, sinks, inv_freqs, expected", some(unused))
 	}
 	return nil
 }
 
-func (j *Job) readTokens(file *safetensors.File) error {
-	var errs [3]error
-	j.q, errs[0] = findTokens(file, "q", "query")
-	j.k, errs[1] = findTokens(file, "k", "key")
-	j.v, errs[2] = findTokens(file, "v", "value")
-	if err := cmp.Or(errs[:]...); err != nil {
+func (j *Job) readTokens(file tensors) error {
+	find := func(order Order) error {
+		var errs [3]error
+		j.q, errs[0] = findTokens(file, order, "q", "query", "query_states")
+		j.k, errs[1] = findTokens(file, order, "k", "key", "key_states")
+		j.v, errs[2] = findTokens(file, order, "v", "value", "value_states")
+		return cmp.Or(errs[:]...)
+	}
+	err := find(j.Order)
+	if j.stacked() {
+		err = find(BSHD)
+	}
+	if err != nil {
 		return err
 	}
 	q, k, v := &j.q, &j.k, &j.v
 	problem := ""
 	switch {
-	case q.headsFirst != k.headsFirst || k.headsFirst != v.headsFirst:
+	case q.batched != k.batched || k.batched != v.batched:
 		problem = "all three must have the same number of dimensions"
 	case q.batch != k.batch || k.batch != v.batch:
 		problem = "their batch sizes differ"
@@ -155,14 +221,19 @@ func (j *Job) readTokens(file *safetensors.File) error {
 	return nil
 }
 
-func (j *Job) readSequences(file *safetensors.File) error {
+func (j *Job) readSequences(file tensors) error {
+	queryTotals := file.optional("cu_seqlens_q", "cu_seq_lens_q", "cu_seqlens")
+	keyTotals := file.optional("cu_seqlens_k", "cu_seq_lens_k", "cu_seqlens")
+	if j.q.count == j.k.count {
+		queryTotals, keyTotals = cmp.Or(queryTotals, keyTotals), cmp.Or(keyTotals, queryTotals)
+	}
 	var errs [2]error
-	j.queryStarts, errs[0] = j.q.starts(optional(file, "cu_seqlens_q"))
-	j.keyStarts, errs[1] = j.k.starts(optional(file, "cu_seqlens_k"))
+	j.queryStarts, errs[0] = j.q.starts(queryTotals)
+	j.keyStarts, errs[1] = j.k.starts(keyTotals)
 	if err := cmp.Or(errs[:]...); err != nil {
 		return err
 	}
-	if j.q.headsFirst {
+	if j.q.batched {
 		// An empty batch may claim any size, which no data bounds.
 		for i := 1; i <= j.q.batch && j.q.count+j.k.count > 0; i++ {
 			j.queryStarts, j.keyStarts = append(j.queryStarts, i*j.q.length), append(j.keyStarts, i*j.k.length)
@@ -186,10 +257,10 @@ func (j *Job) readSequences(file *safetensors.File) error {
 	return nil
 }
 
-func (j *Job) readHeadTensors(file *safetensors.File) error {
+func (j *Job) readHeadTensors(file tensors) error {
 	var errs [2]error
-	j.Attention.Slopes, errs[0] = j.perHead(optional(file, "alibi_slopes"))
-	j.sinks, errs[1] = j.perHead(optional(file, "sinks"))
+	j.Attention.Slopes, errs[0] = j.perHead(file.optional("alibi_slopes"))
+	j.sinks, errs[1] = j.perHead(file.optional("sinks"))
 	return cmp.Or(errs[:]...)
 }
 
@@ -203,8 +274,8 @@ func (j *Job) perHead(t *safetensors.Tensor) ([]float32, error) {
 	return t.Floats()
 }
 
-func (j *Job) readFreqs(file *safetensors.File) (err error) {
-	t, rope := optional(file, "inv_freqs"), &j.Attention.RoPE
+func (j *Job) readFreqs(file tensors) (err error) {
+	t, rope := file.optional("inv_freqs", "inv_freq"), &j.Attention.RoPE
 	switch {
 	case t == nil:
 		return nil
@@ -220,18 +291,5 @@ func (j *Job) readFreqs(file *safetensors.File) (err error) {
 	}
 	rope.Dim = 2 * t.Len()
 	j.invFreqs, err = t.Floats()
-	return err
-}
-
-func (j *Job) readExpected(file *safetensors.File) (err error) {
-	t := optional(file, "expected")
-	if t == nil {
-		return nil
-	}
-	if want := append(j.q.rowShape(), j.v.dim); !slices.Equal(t.Shape(), want) {
-		return fmt.Errorf("expected is %v, want the shape of the output, %v", t, want)
-	}
-	j.expectedType = cmp.Or(inputType(t.Type()), engine.F32)
-	j.expected, err = t.Floats()
 	return err
 }

@@ -6,6 +6,8 @@ import (
 	"flag"
 	"math"
 	"math/rand/v2"
+	"os"
+	"path/filepath"
 	"slices"
 	"testing"
 
@@ -33,6 +35,8 @@ type sample struct {
 	Settings
 	lengths                          [][2]int // queries and keys
 	headsFirst                       bool
+	tokensFirst                      bool              // a batch axis too, in the order BSHD
+	sdpaMask                         safetensors.DType // of an attn_mask for each head, if not empty
 	mask, bias, slopes, sinks, freqs bool
 	broadcast                        bool // the bias has one head
 	stepBytes                        int
@@ -106,7 +110,7 @@ func (s sample) build(t require.TestingT) (file []byte, rows []reference.Row) {
 	if s.broadcast {
 		biasHeads = 1
 	}
-	var q, k, v, mask, bias []float32
+	var q, k, v, mask, headMask, bias []float32
 	starts := [2][]float32{{0}, {0}}
 	for i, l := range s.lengths {
 		p, n, m := shared, l[0], l[1]
@@ -115,10 +119,28 @@ func (s sample) build(t require.TestingT) (file []byte, rows []reference.Row) {
 		if s.mask {
 			p.Mask = func(query, key int) bool { return ownMask[query*longest+key] != 0 }
 		}
-		if s.bias {
-			p.Bias = func(head, query, key int) float64 {
-				return float64(ownBias[(query*biasHeads+head%biasHeads)*longest+key])
+		ownHeadMask := draw(n*qHeads*longest, 0, 1, 1)
+		if s.sdpaMask == safetensors.F16 {
+			ownHeadMask = draw(n*qHeads*longest, -65504, 0, 1.5)
+		}
+		p.Bias = func(head, query, key int) (added float64) {
+			if s.bias {
+				added = float64(ownBias[(query*biasHeads+head%biasHeads)*longest+key])
 			}
+			entry := float64(ownHeadMask[(query*qHeads+head)*longest+key])
+			switch {
+			case s.sdpaMask == safetensors.F16 && entry >= 0:
+				return added + entry
+			case s.sdpaMask != "" && entry <= 0:
+				return math.Inf(-1)
+			}
+			return added
+		}
+		scoreOrder := func(values []float32, heads int) []float32 {
+			if s.headsFirst || s.tokensFirst {
+				return swapAxes(values, n, heads)
+			}
+			return values
 		}
 		order := func(values []float32, tokens, heads int) []float32 {
 			if s.headsFirst {
@@ -127,7 +149,8 @@ func (s sample) build(t require.TestingT) (file []byte, rows []reference.Row) {
 			return values
 		}
 		q, k, v = append(q, order(p.Q, n, qHeads)...), append(k, order(p.K, m, kvHeads)...), append(v, order(p.V, m, kvHeads)...)
-		mask, bias = append(mask, ownMask...), append(bias, order(ownBias, n, biasHeads)...)
+		mask, bias = append(mask, ownMask...), append(bias, scoreOrder(ownBias, biasHeads)...)
+		headMask = append(headMask, scoreOrder(ownHeadMask, qHeads)...)
 		starts[0], starts[1] = append(starts[0], starts[0][i]+float32(n)), append(starts[1], starts[1][i]+float32(m))
 
 		for at := 0; at < len(p.K); at += keyDim {
@@ -155,10 +178,16 @@ func (s sample) build(t require.TestingT) (file []byte, rows []reference.Row) {
 	n, m := int(starts[0][batch]), int(starts[1][batch])
 	shape := func(tokens, heads, dim int) []int { return []int{tokens, heads, dim} }
 	maskShape, biasShape := []int{n, longest}, []int{biasHeads, n, longest}
-	if s.headsFirst {
+	headMaskShape := []int{qHeads, n, longest}
+	if s.headsFirst || s.tokensFirst {
 		shape = func(tokens, heads, dim int) []int { return []int{batch, heads, tokens / batch, dim} }
 		maskShape, biasShape = shape(n, 1, longest), shape(n, biasHeads, longest)
+		headMaskShape = shape(n, qHeads, longest)
+		if s.tokensFirst {
+			shape = func(tokens, heads, dim int) []int { return []int{batch, tokens / batch, heads, dim} }
+		}
 	} else {
+		headMask = swapAxes(headMask, n, qHeads)
 		bias = swapAxes(bias, n, biasHeads)
 		entries = append(entries, encode("cu_seqlens_q", safetensors.I64, starts[0], batch+1), encode("cu_seqlens_k", safetensors.I64, starts[1], batch+1))
 	}
@@ -170,6 +199,9 @@ func (s sample) build(t require.TestingT) (file []byte, rows []reference.Row) {
 	}
 	if s.bias {
 		entries = append(entries, encode("bias", safetensors.BF16, bias, biasShape...))
+	}
+	if s.sdpaMask != "" {
+		entries = append(entries, encode("attn_mask", s.sdpaMask, headMask, headMaskShape...))
 	}
 	var buffer bytes.Buffer
 	require.NoError(t, safetensors.Write(&buffer, nil, entries...))
@@ -190,6 +222,9 @@ func (s sample) check(t require.TestingT, outer *testing.T, dev *engine.Device) 
 	if s.Cache.Type = engine.F32; s.freqs {
 		s.Attention.Position = attention.RotateHalf
 	}
+	if s.tokensFirst {
+		s.Order = BSHD
+	}
 	file, rows := s.build(t)
 	j, err := parse(file, s.Settings)
 	require.NoError(t, err)
@@ -199,6 +234,10 @@ func (s sample) check(t require.TestingT, outer *testing.T, dev *engine.Device) 
 	for i, row := range rows {
 		require.LessOrEqual(t, row.Error(r.Out[i*valueDim:], 0), 1e-5, "row %d", i)
 		require.InDelta(t, math.Atan(row.LSE), math.Atan(float64(r.LSE[i])), 1e-5, "lse %d", i)
+	}
+
+	for row := range j.rows() {
+		require.True(t, guess{job: j}.matches(row, 1e-5), "a right guess must match %+v", row)
 	}
 
 	for i := 0; i < len(rows); i += 1 + len(rows)/5 {
@@ -221,6 +260,8 @@ func TestAnyFileInAnySteps(t *testing.T) {
 			slopes: flip("slopes"), sinks: flip("sinks"), freqs: flip("freqs"),
 			stepBytes: rapid.SampledFrom([]int{1, 400, stepBytes}).Draw(r, "stepBytes"),
 		}
+		s.tokensFirst = !s.headsFirst && flip("tokensFirst")
+		s.sdpaMask = rapid.SampledFrom([]safetensors.DType{"", safetensors.Bool, safetensors.I64, safetensors.F16}).Draw(r, "attn_mask")
 		s.Impl, s.Cache.BlockSize, s.ZeroScale = attention.Reference, 4, rapid.IntRange(0, 7).Draw(r, "scale") == 7
 		s.Attention.Window = rapid.SampledFrom([]int{0, 3}).Draw(r, "window")
 		if flip("causal") {
@@ -229,7 +270,7 @@ func TestAnyFileInAnySteps(t *testing.T) {
 			s.Attention.Masking = attention.NoMasking
 		}
 		for i := range rapid.IntRange(1, 3).Draw(r, "sequences") {
-			if s.lengths = append(s.lengths, [2]int{rapid.IntRange(0, 6).Draw(r, "queries"), rapid.IntRange(0, 14).Draw(r, "keys")}); s.headsFirst {
+			if s.lengths = append(s.lengths, [2]int{rapid.IntRange(0, 6).Draw(r, "queries"), rapid.IntRange(0, 14).Draw(r, "keys")}); s.headsFirst || s.tokensFirst {
 				s.lengths[i] = s.lengths[0]
 			}
 		}
@@ -273,6 +314,13 @@ func FuzzRead(f *testing.F) {
 		file, _ := sample{lengths: [][2]int{{1, 2}, {1, 2}}, headsFirst: headsFirst, mask: true, bias: true, sinks: true}.build(f)
 		f.Add(file, headsFirst)
 	}
+	saved, err := filepath.Glob("../../testdata/*.safetensors")
+	require.NoError(f, err)
+	for _, path := range saved {
+		file, err := os.ReadFile(path)
+		require.NoError(f, err)
+		f.Add(file, true)
+	}
 	f.Fuzz(func(t *testing.T, data []byte, causal bool) {
 		s := Settings{Impl: attention.Tuned}
 		if !causal {
@@ -290,7 +338,7 @@ func FuzzRead(f *testing.F) {
 		}
 		require.Equal(t, []int{j.Queries(), j.Keys()}, []int{queries, keys})
 		if j.HasExpected() {
-			_, err = j.Compare(t.Context(), &Result{Out: make([]float32, len(j.expected))})
+			_, err = j.Compare(t.Context(), &Result{Out: make([]float32, len(j.expected.values))})
 			require.NoError(t, err)
 		}
 	})

@@ -50,6 +50,7 @@ func (j *Job) run(ctx context.Context, dev *engine.Device, stepBytes int) (_ *Re
 		return nil, err
 	}
 	f := &feeder{job: j, dev: dev, rec: dev.Record()}
+	f.mask, f.bias = j.scoreArgs()
 	defer func() { err = errors.Join(err, f.close()) }()
 	if err := f.open(ctx); err != nil {
 		return nil, err
@@ -68,6 +69,8 @@ type feeder struct {
 	job    *Job
 	dev    *engine.Device
 	result Result
+
+	mask, bias scoreArg
 
 	attn      *attention.Attention
 	cache     *paged.Cache
@@ -221,11 +224,11 @@ func (f *feeder) allocate(s *step) error {
 	a.V = tensor(j.v.dtype, s.keys, j.v.heads, j.v.dim)
 	a.Out = tensor(engine.F32, s.queries, j.q.heads, j.v.dim)
 	a.LSE = tensor(engine.F32, s.queries, j.q.heads)
-	if j.mask != nil {
-		a.Mask = tensor(j.mask.dtype, s.queries, j.longest)
+	if f.mask.terms != nil {
+		a.Mask = tensor(f.mask.dtype, s.queries, j.longest)
 	}
-	if j.bias != nil {
-		a.Bias = tensor(j.bias.dtype, j.bias.heads, s.queries, j.longest)
+	if f.bias.terms != nil {
+		a.Bias = tensor(f.bias.dtype, f.bias.heads, s.queries, j.longest)
 	}
 	return err
 }
@@ -250,13 +253,10 @@ func (f *feeder) upload(ctx context.Context, s *step) (err error) {
 			return append(data, from.bytes(j.keyStarts[part.sequence]+part.firstKey, part.keys)...)
 		})
 	}
-	sendScores := func(t *engine.Tensor, from *scoreTensor) {
-		if from == nil {
-			return
-		}
+	sendScores := func(t *engine.Tensor, from scoreArg) {
 		send(t, from.heads, func(data []byte, head int, part span) []byte {
 			for query := range part.queries {
-				data = append(data, j.scoreRow(from, part.sequence, part.firstQuery+query, head)...)
+				data = j.appendScores(data, from, Row{part.sequence, part.firstQuery + query, head})
 			}
 			return data
 		})
@@ -266,8 +266,8 @@ func (f *feeder) upload(ctx context.Context, s *step) (err error) {
 	})
 	sendKeys(f.args.K, &j.k)
 	sendKeys(f.args.V, &j.v)
-	sendScores(f.args.Mask, j.mask)
-	sendScores(f.args.Bias, j.bias)
+	sendScores(f.args.Mask, f.mask)
+	sendScores(f.args.Bias, f.bias)
 	return err
 }
 

@@ -1,14 +1,14 @@
 package job
 
 import (
-	"fmt"
-	"slices"
+	"encoding/binary"
+	"math"
 
 	"github.com/vkattn/vkattn/engine"
-	"github.com/vkattn/vkattn/internal/safetensors"
 )
 
 // A scoreTensor is a mask or a bias: a row of keys for each query and head.
+// One of type U8 shows a key where it is not 0. Any other is added to the scores.
 type scoreTensor struct {
 	dtype           engine.DType
 	heads, rowBytes int
@@ -19,77 +19,65 @@ type scoreTensor struct {
 }
 
 // scoreRow returns the entries of one query and head.
-func (j *Job) scoreRow(t *scoreTensor, sequence, query, head int) []byte {
-	row := sequence*t.sequence + head*t.head + query*t.query + (j.queryStarts[sequence]+query)*t.token
-	return t.data[row*t.rowBytes:][:t.rowBytes]
+func (j *Job) scoreRow(t *scoreTensor, r Row) []byte {
+	row := r.Sequence*t.sequence + r.Head*t.head + r.Query*t.query + j.token(r)*t.token
+	return t.data[row*t.rowBytes:][:j.longest*t.dtype.Size()]
 }
 
-// tokenBytes returns what one query takes on the device, and 0 for an absent tensor.
-func (t *scoreTensor) tokenBytes() int {
-	if t == nil {
+// added returns the sum of what some tensors add to a score: minus infinity for a hidden key.
+func (j *Job) added(terms []*scoreTensor, r Row, key int) (sum float32) {
+	for _, t := range terms {
+		row := j.scoreRow(t, r)
+		if t.dtype != engine.U8 {
+			sum += element(t.dtype, row, key)
+		} else if row[key] == 0 {
+			return float32(math.Inf(-1))
+		}
+	}
+	return sum
+}
+
+// hides reports whether a mask or the bias hides a key.
+func (j *Job) hides(r Row, key int) bool { return math.IsInf(float64(j.added(j.scores, r, key)), -1) }
+
+// A scoreArg is the mask or the bias that the kernels take. It is absent if it has no terms.
+type scoreArg struct {
+	dtype engine.DType
+	heads int
+	terms []*scoreTensor
+}
+
+// scoreArgs shares out the file's tensors. The kernels take one mask, for all heads of a run
+// that is not causal. Whatever else there is becomes their bias.
+func (j *Job) scoreArgs() (mask, bias scoreArg) {
+	for _, t := range j.scores {
+		if t.dtype == engine.U8 && t.heads == 1 && !j.causal() && mask.terms == nil {
+			mask = scoreArg{engine.U8, 1, []*scoreTensor{t}}
+		} else {
+			bias = scoreArg{engine.F32, max(bias.heads, t.heads), append(bias.terms, t)}
+		}
+	}
+	if len(bias.terms) == 1 && bias.terms[0].dtype != engine.U8 {
+		bias.dtype = bias.terms[0].dtype
+	}
+	return mask, bias
+}
+
+// queryBytes returns what one query's part of an argument takes on the device.
+func (j *Job) queryBytes(a scoreArg) int {
+	if a.terms == nil {
 		return 0
 	}
-	return t.heads * t.rowBytes
+	return a.heads * j.longest * a.dtype.Size()
 }
 
-func (j *Job) readMask(file *safetensors.File) (err error) {
-	t := optional(file, "mask")
-	switch {
-	case t == nil:
-		return nil
-	case j.causal():
-		j.warnf("a causal run ignores mask; pass --causal=false to apply it")
-		return nil
-	case t.Type() != safetensors.Bool && t.Type() != safetensors.U8:
-		return fmt.Errorf("mask is %v, want BOOL or U8; convert it with .bool(), or name it bias if it is to be added", t)
+// appendScores appends one row of an argument.
+func (j *Job) appendScores(data []byte, a scoreArg, r Row) []byte {
+	if len(a.terms) == 1 && a.terms[0].dtype == a.dtype {
+		return append(data, j.scoreRow(a.terms[0], r)...)
 	}
-	j.mask, err = j.readScores(t, engine.U8, 1, []int{j.q.count, j.longest}, "tokens_q, longest_k")
-	return err
-}
-
-func (j *Job) readBias(file *safetensors.File) (err error) {
-	t := optional(file, "bias")
-	if t == nil {
-		return nil
+	for key := range j.longest {
+		data = binary.LittleEndian.AppendUint32(data, math.Float32bits(j.added(a.terms, r, key)))
 	}
-	if inputType(t.Type()) == 0 {
-		return wrongInputType(t)
-	}
-	j.bias, err = j.readScores(t, inputType(t.Type()), j.q.heads, []int{j.q.heads, j.q.count, j.longest}, "q_heads, tokens_q, longest_k")
-	return err
-}
-
-// readScores takes [heads, tokens, keys] and, beside tensors with a batch axis,
-// [batch, heads, queries, keys]. As in PyTorch, axes before the keys may be 1
-// or absent. It returns nil if there are no scores to change.
-func (j *Job) readScores(source *safetensors.Tensor, dtype engine.DType, heads int, packed []int, axes string) (*scoreTensor, error) {
-	shape := source.Shape()
-	shape = append(slices.Repeat([]int{1}, max(4-len(shape), 0)), shape...)
-	fits := func(want ...int) bool {
-		return slices.EqualFunc(shape, want, func(size, want int) bool { return size == want || size == 1 }) && shape[3] == j.longest
-	}
-	stride := func(axis, rows int) int {
-		if shape[axis] == 1 {
-			return 0
-		}
-		return rows
-	}
-	t := &scoreTensor{dtype: dtype, heads: shape[1], rowBytes: j.longest * dtype.Size(), head: stride(1, shape[2])}
-	switch {
-	case fits(1, heads, j.q.count, j.longest):
-		t.token = stride(2, 1)
-	case j.q.headsFirst && fits(j.q.batch, heads, j.q.length, j.longest):
-		t.sequence, t.query = stride(0, shape[1]*shape[2]), stride(2, 1)
-	case j.q.headsFirst:
-		return nil, fmt.Errorf("%s is %v, want shape %v (batch, heads, queries, keys); any but the last may be 1",
-			source.Name(), source, []int{j.q.batch, heads, j.q.length, j.longest})
-	default:
-		return nil, fmt.Errorf("%s is %v, want shape %v (%s)", source.Name(), source, packed, axes)
-	}
-	if j.q.count == 0 || j.longest == 0 {
-		return nil, nil
-	}
-	var err error
-	t.data, err = source.Bytes()
-	return t, err
+	return data
 }

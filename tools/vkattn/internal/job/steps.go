@@ -33,7 +33,8 @@ type pacing struct {
 // pace keeps steps within stepBytes where it can, and within bindingBytes always.
 func (j *Job) pace(stepBytes, bindingBytes int) (pacing, error) {
 	keyBytes := max(j.k.tokenBytes(), j.v.tokenBytes())
-	scoreBytes := max(j.mask.tokenBytes(), j.bias.tokenBytes())
+	mask, bias := j.scoreArgs()
+	scoreBytes := max(j.queryBytes(mask), j.queryBytes(bias))
 	queryBytes := max(keyBytes, j.q.tokenBytes(), 4*j.q.heads*j.v.dim, scoreBytes)
 	p := pacing{job: j, mostKeys: max(stepBytes/keyBytes, 1), mostQueries: max(stepBytes/queryBytes, 1)}
 	p.chunk = min(cmp.Or(j.Chunk, p.mostQueries), p.mostQueries)
