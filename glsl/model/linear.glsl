@@ -48,7 +48,10 @@ float normFactor(float squares) { return NORM ? inversesqrt(squares / float(octe
 
 float activate(float x) {
     if (ACTIVATION == IDENTITY) return x;
-    if (ACTIVATION == RELU) return max(x, 0.0);
+    if (ACTIVATION == RELU) { // only finite values become zero: max would hide a NaN
+        uint bits = floatBitsToUint(x);
+        return uintBitsToFloat(bits >= 0x80000000u && bits < 0xFF800000u ? 0 : bits);
+    }
     // (1 + tanh(u)) / 2 is the logistic function of 2u.
     float logit = ACTIVATION == SILU ? x : 1.5957691216 * (x + 0.044715 * x * x * x);
     return x / (1.0 + exp(min(-logit, 80.0)));

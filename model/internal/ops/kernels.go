@@ -243,7 +243,7 @@ func (p *Pass) NormalizeHeads(qkv, gains *engine.Tensor, queryHeads, keyHeads in
 	}
 }
 
-// A winner is the largest logit of one slice. Its id is -1 if none is a number.
+// A winner is the largest logit of one slice. Its id is -1 if any is not finite.
 type winner struct{ logit, id float32 }
 
 // Maxima are the results of [Pass.Argmax], which each submission fills.
@@ -252,11 +252,14 @@ type Maxima struct {
 	slices  int // of a row
 }
 
-// Largest returns the column of a row's largest logit, or -1 if its logits are not numbers.
+// Largest returns the column of a row's largest logit, or -1 if any is not finite.
 func (m Maxima) Largest(row int) int32 {
 	winners := m.winners[row*m.slices:][:m.slices]
 	best := winners[0]
 	for _, w := range winners {
+		if w.id < 0 {
+			return -1
+		}
 		if w.logit > best.logit {
 			best = w
 		}

@@ -251,3 +251,26 @@ func TestArgmax(t *testing.T) {
 		assert.Equal(t, []int32{columns - 1, 77, 0}, []int32{maxima.Largest(0), maxima.Largest(1), maxima.Largest(2)}, name)
 	}
 }
+
+func TestArgmaxReportsOneLogitThatIsNotFinite(t *testing.T) {
+	const columns = argmaxSlice + 37
+	dev := enginetest.Device(t)
+	nan, inf := float32(math.NaN()), float32(math.Inf(1))
+	planted := []struct {
+		column int
+		value  float32
+	}{{0, nan}, {columns - 1, -nan}, {argmaxSlice - 1, inf}, {argmaxSlice + 9, -inf}, {5, math.MaxFloat32}}
+	logits, values := random(t, dev, engine.F32, len(planted), columns)
+	for row, p := range planted {
+		values[row*columns+p.column] = p.value
+	}
+	require.NoError(t, logits.SetFloats(t.Context(), values))
+	for name, tiling := range tilings(dev) {
+		p := newTestPass(t, dev, tiling)
+		maxima := p.Argmax(logits)
+		require.NoError(t, p.Rec.Submit(t.Context()))
+		for row, want := range []int32{-1, -1, -1, -1, 5} {
+			assert.Equal(t, want, maxima.Largest(row), "%s, row %d", name, row)
+		}
+	}
+}
