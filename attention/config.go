@@ -173,7 +173,7 @@ func (c *Config) checkShape() error {
 		return err
 	}
 	for _, t := range []engine.DType{c.InputType, c.OutputType} {
-		if t != 0 && (!t.IsFloat() || kvstore.IsFP8(t)) {
+		if t != 0 && !kvstore.IsRowType(t) {
 			return invalid("InputType and OutputType must be f32, f16 or bf16, not %v", t)
 		}
 	}

@@ -75,7 +75,7 @@ func (f *forward) specialize() {
 func (f *forward) scheduleKey() (scheduleKey, error) {
 	c, spec, limit := f.config, &f.spec, kernel.BindingBytes(f.tuned.dev)
 	key := scheduleKey{
-		placement: f.placement(f.store), padded: f.queries.padded, passes: 1, matrices: f.tuned.multipliesInHalf(f.q.Type, spec.Geometry.Type),
+		placement: f.placement(f.store), padded: f.queries.padded, passes: 1, matrices: f.tuned.multipliesInHalf(f.q.Type, engine.DType(spec.Codec)),
 		windowRows: int(limit / int64(max(f.q.RowBytes(), f.out.RowBytes(), 4*c.QHeads, f.rotation.RowBytes()))),
 	}
 	if spec.Piecewise {

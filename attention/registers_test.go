@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/vkattn/vkattn/engine"
+	"github.com/vkattn/vkattn/internal/codec"
 	"github.com/vkattn/vkattn/internal/harness/enginetest"
 	"github.com/vkattn/vkattn/internal/kernel"
 	"github.com/vkattn/vkattn/internal/kvstore"
@@ -21,11 +22,11 @@ func TestKernelsFitTheirRegisters(t *testing.T) {
 	dev := enginetest.Compiler(t)
 	for _, dim := range []int{64, 128} {
 		for _, group := range []int{1, 4, 7} {
-			for _, format := range []kvstore.Format{{Type: engine.F16}, {Type: engine.E4M3, Scales: kvstore.DynamicScales}} {
+			for _, format := range []kvstore.Format{{Codec: codec.F16}, {Codec: codec.E4M3, Scales: kvstore.DynamicScales}} {
 				config, err := Config{QHeads: 4 * group, KVHeads: 4, HeadDim: dim}.complete()
 				require.NoError(t, err)
 				format.BlockSize, format.Heads, format.KeyDim, format.ValueDim = preferredBlockSize, 4, dim, dim
-				t.Run(fmt.Sprintf("head size %d, ratio %d, %v", dim, group, format.Type), func(t *testing.T) {
+				t.Run(fmt.Sprintf("head size %d, ratio %d, %v", dim, group, format.Codec), func(t *testing.T) {
 					t.Parallel()
 					compileKernels(t, dev, &config, format)
 				})

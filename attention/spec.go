@@ -75,8 +75,8 @@ func (s prefillSpec) Module() kernel.Module {
 
 func (g *geometry) decodeSpec(s *softmaxSpec) decodeSpec {
 	spec := decodeSpec{*s, g.decode, g.rowTeams, false}
-	// A store with scales is an FP8 pool, whose vectors start on multiples of their size.
-	if g.pairedTeam > 0 && s.Scales != kvstore.NoScales && s.Geometry.Aligned {
+	// A store of 8-bit codes is a pool, whose vectors start on multiples of their size.
+	if g.pairedTeam > 0 && s.Codec.Bits() == 8 && s.Geometry.Aligned {
 		spec.Team, spec.Paired = g.pairedTeam, true
 	}
 	return spec

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/vkattn/vkattn/engine"
+	"github.com/vkattn/vkattn/internal/codec"
 	"github.com/vkattn/vkattn/internal/kernel"
 	"github.com/vkattn/vkattn/internal/kvstore"
 )
@@ -129,11 +130,11 @@ func (s *step) store(rec *engine.Recording, c *call) (*kvstore.Store, error) {
 		return &s.dense, s.dense.BorrowDense(c.Dense, c.DenseStride)
 	}
 	format := kvstore.Format{
-		Type: engine.F32, BlockSize: uncachedBlockSize,
+		Codec: codec.F32, BlockSize: uncachedBlockSize,
 		Heads: c.config.KVHeads, KeyDim: c.config.HeadDim, ValueDim: c.config.ValueDim,
 	}
 	if c.k.Type == c.v.Type && c.k.Type != 0 && !c.config.rotates() { // else it would round them
-		format.Type = c.k.Type
+		format.Codec = codec.Codec(c.k.Type)
 	}
 	for _, store := range s.uncached.items {
 		if store.Format() == format {

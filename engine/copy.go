@@ -4,10 +4,9 @@ import (
 	"encoding/binary"
 	"fmt"
 	"math/bits"
-)
 
-// workPerByte is the [Grid.Work] of moving a byte.
-const workPerByte = 8
+	"github.com/vkattn/vkattn/internal/profile"
+)
 
 // Copy copies between ranges of one size that do not overlap. They may have any alignment.
 func (r *Recording) Copy(dst, src Range) {
@@ -23,7 +22,7 @@ func (r *Recording) Copy(dst, src Range) {
 	} else if dst.Overlaps(src) {
 		r.Fail(fmt.Errorf("%w: the source and destination of a copy overlap", ErrInvalid))
 	} else if dst.size > 0 {
-		r.add(command{op: opCopy, dst: dst.span(), src: src.span()}, workPerByte*dst.size)
+		r.add(command{op: opCopy, dst: dst.span(), src: src.span()}, profile.WorkPerByte*dst.size)
 	}
 }
 
@@ -42,7 +41,7 @@ func (r *Recording) Fill(dst Range, word uint32) {
 	word = bits.RotateLeft32(word, -8*int(head))
 	if words := dst.Sub(head, body); body > 0 {
 		r.Fail(r.use(words, true))
-		r.add(command{op: opFill, dst: words.span(), word: word}, workPerByte*body)
+		r.add(command{op: opFill, dst: words.span(), word: word}, profile.WorkPerByte*body)
 	}
 	binary.LittleEndian.PutUint32(pattern[:], word)
 	tail := dst.size - head - body

@@ -174,7 +174,7 @@ func (s *step) record() {
 		return
 	}
 	if len(s.wanted) < len(s.ids) {
-		all := ops.Matrix{Parts: []*engine.Tensor{hidden}, Rows: len(s.ids), Columns: m.hidden}
+		all := ops.MatrixOf(hidden)
 		hidden = p.Floats(len(s.wanted), m.hidden)
 		p.LookUp(all, p.Rec.Input(&s.wanted), hidden)
 	}

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/vkattn/vkattn/engine"
+	"github.com/vkattn/vkattn/internal/codec"
 	"github.com/vkattn/vkattn/internal/safetensors"
 	"github.com/vkattn/vkattn/model/hub"
 	"github.com/vkattn/vkattn/model/internal/ops"
@@ -54,7 +55,7 @@ func (l *loader) fileOf(name string) int {
 func (l *loader) has(name string) bool { return l.fileOf(name) >= 0 }
 
 // find returns a tensor of that shape and its type, unless the loader fails.
-func (l *loader) find(name string, shape ...int) (*safetensors.Tensor, engine.DType) {
+func (l *loader) find(name string, shape ...int) (*safetensors.Tensor, codec.Codec) {
 	if l.err == nil && !l.has(name) {
 		l.err = fmt.Errorf("%w: the weights have no tensor %s", ErrFormat, name)
 	}
@@ -65,7 +66,7 @@ func (l *loader) find(name string, shape ...int) (*safetensors.Tensor, engine.DT
 	if t, l.err = l.files[l.fileOf(name)].Tensor(name); l.err != nil {
 		return nil, 0
 	}
-	dtype := map[safetensors.DType]engine.DType{safetensors.F32: engine.F32, safetensors.F16: engine.F16, safetensors.BF16: engine.BF16}[t.Type()]
+	dtype := map[safetensors.DType]codec.Codec{safetensors.F32: codec.F32, safetensors.F16: codec.F16, safetensors.BF16: codec.BF16}[t.Type()]
 	if dtype == 0 {
 		l.err = fmt.Errorf("%w: tensor %s is %s, want F32, F16 or BF16", ErrUnsupported, name, t.Type())
 	} else if !slices.Equal(t.Shape(), shape) {
@@ -120,7 +121,7 @@ func locate(pieces []piece, alternate bool, row int) (index, at, run int) {
 func (l *loader) matrix(columns int, alternate bool, pieces ...piece) ops.Matrix {
 	m := ops.Matrix{Columns: columns}
 	var sources []*safetensors.Tensor
-	var dtype engine.DType
+	var dtype codec.Codec
 	for _, p := range pieces {
 		source, t := l.find(p.name+".weight", p.rows, columns)
 		if l.err == nil && dtype != 0 && t != dtype {
@@ -131,7 +132,7 @@ func (l *loader) matrix(columns int, alternate bool, pieces ...piece) ops.Matrix
 	if l.err != nil {
 		return m
 	}
-	rowBytes := columns * dtype.Size()
+	rowBytes := int(dtype.Bytes(columns))
 	read := func(row int, data []byte) error {
 		for len(data) > 0 {
 			index, at, run := locate(pieces, alternate, row)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/vkattn/vkattn/engine"
 	"github.com/vkattn/vkattn/internal/blocks"
+	"github.com/vkattn/vkattn/internal/codec"
 	"github.com/vkattn/vkattn/internal/kvstore"
 )
 
@@ -99,12 +100,12 @@ func (c Config) window(layer int) int {
 
 func (c Config) format() kvstore.Format {
 	f := kvstore.Format{
-		Type: c.Type, Layout: kvstore.Layout(c.Layout),
+		Codec: codec.Codec(c.Type), Layout: kvstore.Layout(c.Layout),
 		BlockSize: c.BlockSize, Heads: c.KVHeads, KeyDim: c.HeadDim, ValueDim: c.ValueDim,
 	}
 	if c.Scales.static() {
 		f.Scales = kvstore.StaticScales
-	} else if kvstore.IsFP8(c.Type) {
+	} else if f.Codec.Scaled() {
 		f.Scales = kvstore.DynamicScales
 	}
 	return f

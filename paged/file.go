@@ -23,18 +23,18 @@ const (
 
 // fileModel is what must be equal in the cache that saves and the one that restores.
 type fileModel struct {
-	Type, Scales, Layers, Heads, KeyDim, ValueDim uint32
+	Codec, Scales, Layers, Heads, KeyDim, ValueDim uint32
 }
 
 func (c *Cache) fileModel() fileModel {
 	f := c.format
-	return fileModel{uint32(f.Type), uint32(f.Scales), uint32(c.config.Layers), uint32(f.Heads), uint32(f.KeyDim), uint32(f.ValueDim)}
+	return fileModel{uint32(f.Codec), uint32(f.Scales), uint32(c.config.Layers), uint32(f.Heads), uint32(f.KeyDim), uint32(f.ValueDim)}
 }
 
 func (m fileModel) String() string {
 	scales := map[kvstore.ScaleMode]string{kvstore.DynamicScales: " with dynamic scales", kvstore.StaticScales: " with static scales"}
 	return fmt.Sprintf("%d layers of %d KV heads, head sizes %d and %d, in %v%s",
-		m.Layers, m.Heads, m.KeyDim, m.ValueDim, engine.DType(m.Type), scales[kvstore.ScaleMode(m.Scales)])
+		m.Layers, m.Heads, m.KeyDim, m.ValueDim, engine.DType(m.Codec), scales[kvstore.ScaleMode(m.Scales)])
 }
 
 // fileHeader follows the magic and the version.

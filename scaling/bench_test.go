@@ -23,7 +23,7 @@ type floorSpec struct {
 func (floorSpec) Module() kernel.Module { return kernel.Module{Name: "cast_floor"} }
 
 // recordFloor moves the bytes that a cast from src to dst moves, in the same
-// pieces. Without dst it reads those that amax reads.
+// spans. Without dst it reads those that amax reads.
 func recordFloor(rec *engine.Recording, dst, src *engine.Tensor) {
 	g, unit := geometryOf(rec.Device()), quadBytes/src.Type().Size()
 	spec := floorSpec{Workgroup: g.workgroup, SourceWords: quadBytes / wordBytes}
@@ -31,9 +31,9 @@ func recordFloor(rec *engine.Recording, dst, src *engine.Tensor) {
 		unit = alignedUnit
 		spec.SourceWords, spec.TargetWords = unit*src.Type().Size()/wordBytes, unit*dst.Type().Size()/wordBytes
 	}
-	piece := g.piece &^ 255 // so that no binding needs a skip
-	for first := 0; first < src.Len(); first += piece {
-		count := min(src.Len()-first, piece)
+	span := g.span &^ 255 // so that no binding needs a skip
+	for first := 0; first < src.Len(); first += span {
+		count := min(src.Len()-first, span)
 		groups := g.workgroup.count(count / unit)
 		var target engine.Range
 		if dst != nil {

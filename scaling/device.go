@@ -2,34 +2,29 @@ package scaling
 
 import (
 	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"math"
+	"unsafe"
 
 	"github.com/vkattn/vkattn/engine"
+	"github.com/vkattn/vkattn/internal/abi"
+	"github.com/vkattn/vkattn/internal/kernel"
 )
 
-// The words of a meta in device memory, as glsl/scaling/scale_state.glsl has them.
+// Where the words of a meta are in device memory.
 const (
-	scaleWord = iota
-	inverseWord
-	counterWord
-	agreedWord
-	amaxWord // the window starts here
-
-	wordBytes = 4
+	wordBytes  = 4
+	agreedWord = int(unsafe.Offsetof(abi.ScaleState{}.Agreed)) / wordBytes
+	amaxWord   = int(unsafe.Sizeof(abi.ScaleState{})) / wordBytes // the history starts here
 )
 
 func encodeState(s State) []byte {
 	data := make([]byte, wordBytes*(amaxWord+len(s.Amax)))
-	put := func(word int, bits uint32) { binary.LittleEndian.PutUint32(data[wordBytes*word:], bits) }
-	put(scaleWord, math.Float32bits(s.Scale))
-	put(inverseWord, math.Float32bits(s.Inverse))
-	put(counterWord, s.Counter)
-	for i, amax := range s.Amax {
-		put(amaxWord+i, math.Float32bits(amax))
+	kernel.As[abi.ScaleState](data)[0] = abi.ScaleState{
+		Scale: math.Float32bits(s.Scale), Inverse: math.Float32bits(s.Inverse), Counter: s.Counter,
 	}
+	copy(kernel.As[float32](data)[amaxWord:], s.Amax)
 	return data
 }
 
@@ -51,12 +46,9 @@ func download(ctx context.Context, memory *engine.Tensor, s *State) error {
 	if err := memory.Download(ctx, data); err != nil {
 		return fmt.Errorf("scaling: reading a meta: %w", err)
 	}
-	get := func(word int) uint32 { return binary.LittleEndian.Uint32(data[wordBytes*word:]) }
-	s.Scale, s.Inverse = math.Float32frombits(get(scaleWord)), math.Float32frombits(get(inverseWord))
-	s.Counter = get(counterWord)
-	for i := range s.Amax {
-		s.Amax[i] = math.Float32frombits(get(amaxWord + i))
-	}
+	state := kernel.As[abi.ScaleState](data)[0]
+	s.Scale, s.Inverse, s.Counter = math.Float32frombits(state.Scale), math.Float32frombits(state.Inverse), state.Counter
+	copy(s.Amax, kernel.As[float32](data)[amaxWord:])
 	return nil
 }
 
@@ -84,7 +76,7 @@ func (m *Meta) RecordEncode(ctx context.Context, rec *engine.Recording, dst, src
 	measured := rec.Scratch(wordBytes)
 	rec.Fill(measured, 0)
 	g.amax(rec, m, measured, src, warmup)
-	update(rec, m, change{operation: opInTime, dtype: m.Type(), measured: measured, warmup: warmup})
+	update(rec, m, change{operation: abi.InTime, dtype: m.Type(), measured: measured, warmup: warmup})
 	g.cast(rec, m, mode, dst, src)
 }
 
@@ -113,7 +105,7 @@ func (m *Meta) RecordReset(rec *engine.Recording) {
 // RecordResetFor records [Meta.ResetFor].
 func (m *Meta) RecordResetFor(rec *engine.Recording, t engine.DType) {
 	if !failed(rec, m.checkPlace(rec.Device())) && !failed(rec, checkType(t)) {
-		update(rec, m, change{operation: opReset, dtype: t})
+		update(rec, m, change{operation: abi.Reset, dtype: t})
 	}
 }
 
@@ -123,9 +115,9 @@ func (m *Meta) RecordRoll(rec *engine.Recording) {
 	if failed(rec, m.checkPlace(rec.Device())) {
 		return
 	}
-	operation := opRoll
+	operation := abi.Roll
 	if m.group != nil {
-		operation = opGroupRoll
+		operation = abi.GroupRoll
 		memory, group := m.memory, m.group
 		rec.Host(func(ctx context.Context) error { return exchangeAmax(ctx, memory, group) })
 	}
@@ -166,7 +158,9 @@ func exchangeAmax(ctx context.Context, memory *engine.Tensor, group Group) error
 	return answer.SetFloats(ctx, values)
 }
 
-func (m *Meta) newestAmax() engine.Range { return m.memory.Range().Sub(amaxWord*wordBytes, wordBytes) }
+func (m *Meta) newestAmax() engine.Range {
+	return m.memory.Range().Sub(int64(amaxWord*wordBytes), wordBytes)
+}
 
 // failed gives rec the error, if there is one, and reports whether rec has any.
 func failed(rec *engine.Recording, err error) bool {

@@ -2,6 +2,7 @@ package scaling
 
 import (
 	"github.com/vkattn/vkattn/engine"
+	"github.com/vkattn/vkattn/internal/abi"
 	"github.com/vkattn/vkattn/internal/kernel"
 	"github.com/vkattn/vkattn/internal/profile"
 )
@@ -16,14 +17,6 @@ const (
 const (
 	updateWidth = 64
 	alwaysRun   = 0 // a warm-up length that no counter ends
-)
-
-// The operations of glsl/scaling/scale_update.comp.
-const (
-	opReset = iota
-	opInTime
-	opRoll
-	opGroupRoll
 )
 
 type workgroup struct {
@@ -51,8 +44,8 @@ type castSpec struct {
 }
 
 type updateSpec struct {
-	Width     int `glsl:"WIDTH"`
-	Operation int `glsl:"OPERATION"`
+	Width     int             `glsl:"WIDTH"`
+	Operation abi.ScaleUpdate `glsl:"OPERATION"`
 }
 
 func (amaxSpec) Module() kernel.Module   { return kernel.Module{Name: "amax"} }
@@ -68,7 +61,7 @@ func (w workgroup) count(units int) int { return kernel.CeilDiv(units, w.Width*w
 // geometry is how one device's amax and casts are cut up.
 type geometry struct {
 	workgroup workgroup
-	piece     int // the most elements in a dispatch; a multiple of alignedUnit
+	span      int // the most elements in a dispatch; a multiple of alignedUnit
 }
 
 type geometryKey struct{}
@@ -81,12 +74,12 @@ func geometryOf(dev *engine.Device) *geometry {
 
 func newGeometry(dev *engine.Device, w workgroup) *geometry {
 	const widestElement, widestCast = 4, 4 + 2 // bytes
-	piece := min(
+	span := min(
 		kernel.BindingBytes(dev)/widestElement,
 		int64(dev.Info().Limits.Groups[0]-1)*int64(w.Width*w.Passes*raggedUnit),
 		dev.WorkLimit()/(kernel.WorkPerByte*widestCast),
 	)
-	return &geometry{workgroup: w, piece: max(int(piece)&^(alignedUnit-1), alignedUnit)}
+	return &geometry{workgroup: w, span: max(int(span)&^(alignedUnit-1), alignedUnit)}
 }
 
 func dispatch[S kernel.Spec](rec *engine.Recording, spec S, grid engine.Grid, args ...engine.Arg) {
@@ -104,8 +97,8 @@ func (m *Meta) bindState() engine.Arg { return engine.Bind("State", m.memory.Ran
 // amax raises a word to the amax of src, unless m's counter has reached warmup.
 func (g *geometry) amax(rec *engine.Recording, m *Meta, word engine.Range, src *engine.Tensor, warmup int) {
 	peak := kernel.ViewOf(word, wordBytes)
-	for first := 0; first < src.Len(); first += g.piece {
-		count := min(src.Len()-first, g.piece)
+	for first := 0; first < src.Len(); first += g.span {
+		count := min(src.Len()-first, g.span)
 		source, bytes := elements(src, first, count), count*src.Type().Size()
 		dispatch(rec, amaxSpec{g.workgroup, src.Type()},
 			engine.Grid{X: g.workgroup.count(max(bytes/quadBytes, 1)), Work: kernel.WorkPerByte * int64(bytes)},
@@ -130,7 +123,7 @@ func (g *geometry) cast(rec *engine.Recording, m *Meta, mode castMode, dst, src 
 		} else if first < alignedFrom {
 			end = alignedFrom
 		}
-		count := min(end-first, g.piece)
+		count := min(end-first, g.span)
 		source, target := elements(src, first, count), elements(dst, first, count)
 		units := count / alignedUnit
 		if !aligned {
@@ -164,10 +157,10 @@ func startsOctet(t *engine.Tensor, element int) bool {
 
 // change is one run of the kernel that sets a meta's scale.
 type change struct {
-	operation int
+	operation abi.ScaleUpdate
 	dtype     engine.DType // whose range the scale is for
-	measured  engine.Range // opInTime: the word that holds the input's amax
-	warmup    int          // opInTime: the counter from which it does nothing
+	measured  engine.Range // abi.InTime: the word that holds the input's amax
+	warmup    int          // abi.InTime: the counter from which it does nothing
 }
 
 func update(rec *engine.Recording, m *Meta, c change) {
@@ -175,6 +168,6 @@ func update(rec *engine.Recording, m *Meta, c change) {
 	dispatch(rec, updateSpec{updateWidth, c.operation},
 		engine.Grid{X: 1, Work: 2 * kernel.WorkPerByte * m.memory.Bytes()},
 		kernel.Optional("Measured", measured.Range), engine.Uint("measuredAt", measured.Skip),
-		m.bindState(), engine.Uint("type", uint32(c.dtype)), engine.Uint("window", uint32(m.window())),
+		m.bindState(), engine.Uint("type", uint32(c.dtype)), engine.Uint("history", uint32(m.window())),
 		engine.Int("margin", int32(m.state.Margin)), engine.Uint("warmup", uint32(c.warmup)))
 }

@@ -139,11 +139,11 @@ func TestDeviceGivesTheHostsBits(t *testing.T) {
 	}
 }
 
-func TestEveryGeometryInSmallPieces(t *testing.T) {
+func TestEveryGeometryInShortSpans(t *testing.T) {
 	for name, card := range map[string]string{"gpu": "rtx4090", "own": ""} {
 		t.Run(name, func(t *testing.T) {
 			dev := enginetest.Open(t, engine.Options{})
-			*geometryOf(dev) = geometry{workgroup: workgroupOf(streamAs(dev, card)), piece: 9000}
+			*geometryOf(dev) = geometry{workgroup: workgroupOf(streamAs(dev, card)), span: 9000}
 			rapid.Check(t, func(t *rapid.T) { castsMatchHost(t, dev, engine.F32, engine.E4M3, []int{2}) })
 		})
 	}

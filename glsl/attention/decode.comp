@@ -16,8 +16,8 @@ layout(constant_id = 44) const uint ROW_TEAMS = 1;
 
 // Where quads can be loaded as they are stored, all of a step's keys, and later
 // its values, are fetched before any is widened. A quad is an octet of 16-bit
-// elements, or if PAIRED two of FP8.
-bool byQuads() { return PAIRED || STORE_ALIGNED && typeBytes(STORE_TYPE) == 2; }
+// elements, or if PAIRED two of 8-bit ones.
+bool byQuads() { return PAIRED || STORE_ALIGNED && STORE_BITS == 16; }
 const uint QUAD_OCTETS = PAIRED ? 2 : 1;
 uvec4 fetched[STEP][LANE_KEYS > LANE_VALUES ? LANE_KEYS : LANE_VALUES];
 
@@ -28,8 +28,8 @@ uvec4 fetched[STEP][LANE_KEYS > LANE_VALUES ? LANE_KEYS : LANE_VALUES];
         if (s + o == 0) UNROLLED(i, STEP) UNROLLED(q, LANE_OCTETS / QUAD_OCTETS)  \
             fetched[i][q] = QUAD(blockInStep(key + int(i)), key + int(i), q * TEAM + teamLane()); \
         uvec4 words = fetched[s][o / QUAD_OCTETS];                                \
-        if (PAIRED) return Octet(widenBytes(words[o % 2 * 2]), widenBytes(words[o % 2 * 2 + 1])); \
-        return Octet(widenHalves(words.xy), widenHalves(words.zw));               \
+        if (PAIRED) words.xy = uvec2(words[o % 2 * 2], words[o % 2 * 2 + 1]);     \
+        return cacheWiden(STORE_CODEC, words);                                    \
     }
 DEFINE_STEP_READER(stepKey, loadKey, keyQuad, LANE_KEYS)
 DEFINE_STEP_READER(stepValue, loadValue, valueQuad, LANE_VALUES)

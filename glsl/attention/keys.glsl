@@ -14,12 +14,9 @@
 #include "cache/store.glsl"
 
 layout(constant_id = 24) const bool PIECEWISE = false;
-// Set when probe.comp found that unpackHalf2x16 keeps denormals on this device.
-layout(constant_id = 25) const bool FAST_UNPACK = false;
 
-// E4M3 is widened as an f16 with the same exponent field, which is 256 times too small.
-const bool E4M3_AS_F16 = STORE_TYPE == E4M3 && FAST_UNPACK && STORE_ALIGNED;
-float storeGain() { return E4M3_AS_F16 ? 256.0 : 1.0; }
+// storeGain is what loaded keys and values must be multiplied by.
+float storeGain() { return STORE_ALIGNED ? cacheGain(STORE_CODEC) : 1.0; }
 
 #ifdef ADDRESS
 
@@ -27,11 +24,6 @@ layout(buffer_reference, buffer_reference_align = 4) restrict readonly buffer Wo
 layout(buffer_reference, buffer_reference_align = 8) restrict readonly buffer Pairs { uvec2 at[]; };
 layout(buffer_reference, buffer_reference_align = 16) restrict readonly buffer Quads { uvec4 at[]; };
 
-// Offsets stay within a piece, so they fit 32 bits however large the pool is.
-struct Piece {
-    uvec2 keys, values, scales;
-    uint keySkip, valueSkip;
-};
 layout(binding = 6) restrict readonly buffer Pieces { Piece pieces[]; };
 
 struct Block {
@@ -82,24 +74,6 @@ uint nearestKey(int key) { return uint(clamp(key, keysBegin, keysEnd - 1)); }
 Block blockOf(int key) { return findBlock(plan[item.table + int(nearestKey(key) / BLOCK_SIZE)]); }
 Place placeOf(Block block, int key) { return Place(block.index, kvHead, nearestKey(key) % BLOCK_SIZE); }
 
-vec4 widenHalves(uvec2 words) {
-    if (STORE_TYPE == BF16) return uintBitsToFloat(uvec4(words << 16, words & 0xffff0000u)).xzyw;
-    if (!FAST_UNPACK) return decode(F16, splitHalves(words));
-    return vec4(unpackHalf2x16(words.x), unpackHalf2x16(words.y));
-}
-
-vec4 widenBytes(uint word) {
-    if (!FAST_UNPACK) return decode(STORE_TYPE, splitBytes(word));
-    uvec2 halves = uvec2(word << 8, word) & 0xff00ff00u;
-    if (STORE_TYPE == E4M3) {
-        // Adding one carries out of a NaN's seven bits, into the top of its f16 exponent.
-        uint magnitudes = word & 0x7f7f7f7fu;
-        magnitudes |= (magnitudes + 0x01010101u) & 0x80808080u;
-        halves = halves & 0x80008000u | uvec2(magnitudes << 7, magnitudes >> 1) & 0x7f807f80u;
-    }
-    return vec4(unpackHalf2x16(halves.x), unpackHalf2x16(halves.y)).xzyw;
-}
-
 // DEFINE_LOAD defines Octet NAME(block, key, octet), unscaled. An octet or an
 // element past the end of the vector repeats the last one.
 #define DEFINE_LOAD(NAME, BUFFER, SKIP_NAME, OFFSET, DIM)                         \
@@ -111,17 +85,16 @@ vec4 widenBytes(uint word) {
             uvec4 code[2];                                                        \
             UNROLLED(i, 8) {                                                      \
                 uint element = at + min(i, DIM - 1 - octet * 8) * DIM_STRIDE;     \
-                code[i / 4][i % 4] = elementCode(STORE_TYPE, BUFFER(Words, wordOf(STORE_TYPE, element)), element); \
+                code[i / 4][i % 4] = elementCode(STORE_CODEC, BUFFER(Words, wordOf(STORE_CODEC, element)), element); \
             }                                                                     \
-            x = Octet(decode(STORE_TYPE, code[0]), decode(STORE_TYPE, code[1]));  \
-        } else if (STORE_TYPE == F32) {                                           \
+            x = Octet(cacheDecode(STORE_CODEC, code[0]), cacheDecode(STORE_CODEC, code[1])); \
+        } else if (STORE_CODEC == F32) {                                          \
             x = Octet(uintBitsToFloat(BUFFER(Quads, at / 4)), uintBitsToFloat(BUFFER(Quads, at / 4 + 1))); \
-        } else if (STORE_TYPE <= BF16) {                                          \
-            uvec4 words = BUFFER(Quads, at / 8);                                  \
-            x = Octet(widenHalves(words.xy), widenHalves(words.zw));              \
         } else {                                                                  \
-            uvec2 words = BUFFER(Pairs, at / 8);                                  \
-            x = Octet(widenBytes(words.x), widenBytes(words.y));                  \
+            uvec4 words = STORE_BITS == 16 ? BUFFER(Quads, at / 8)                \
+                        : STORE_BITS == 8  ? uvec4(BUFFER(Pairs, at / 8), 0, 0)   \
+                                           : uvec4(BUFFER(Words, at / 8), 0, 0, 0); \
+            x = cacheWiden(STORE_CODEC, words);                                   \
         }                                                                         \
         return Octet(mix(vec4(0), x[0], bvec4(block.here)), mix(vec4(0), x[1], bvec4(block.here))); \
     }
@@ -132,7 +105,7 @@ DEFINE_LOAD(loadValue, VALUES, valueSkip, valueOffset, VALUE_DIM)
 // for vectors of whole, aligned quads. One past the end repeats the last.
 #define DEFINE_QUAD(NAME, BUFFER, SKIP_NAME, OFFSET, DIM)                         \
     uvec4 NAME(Block block, int key, uint quad) {                                 \
-        uint elements = 16 / typeBytes(STORE_TYPE);                               \
+        uint elements = 128 / STORE_BITS;                                         \
         uint at = (SKIP(SKIP_NAME) + OFFSET(placeOf(block, key), 0)) / elements;  \
         return mix(uvec4(0), BUFFER(Quads, at + min(quad, (DIM - 1) / elements)), bvec4(block.here)); \
     }

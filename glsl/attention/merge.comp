@@ -10,9 +10,9 @@
 layout(local_size_x_id = 0) in;
 layout(constant_id = 0) const uint WIDTH = 128; // at least OCTETS
 layout(constant_id = 1) const uint DIM = 8;
-layout(constant_id = 2) const uint A_TYPE = 1;
-layout(constant_id = 3) const uint B_TYPE = 1;
-layout(constant_id = 4) const uint OUT_TYPE = 1;
+layout(constant_id = 2) const uint A_TYPE = F32;
+layout(constant_id = 3) const uint B_TYPE = F32;
+layout(constant_id = 4) const uint OUT_TYPE = F32;
 layout(constant_id = 5) const bool ALIGNED = true;
 layout(constant_id = 6) const bool OUT_IN_PLACE = false; // Out holds A, which is not bound
 layout(constant_id = 7) const bool LSE_IN_PLACE = false; // LogSumOut is also LogSumA or LogSumB

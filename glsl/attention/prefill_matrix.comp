@@ -47,7 +47,7 @@ vec2 stepScales(int key) { return vec2(1); }
     uvec4 NAME(uint s, uint octet) {                                              \
         int key = stepFirst + int(s);                                             \
         Block block = blockInStep(key);                                           \
-        if (STORE_TYPE == F16 && STORE_ALIGNED) return QUAD(block, key, octet);   \
+        if (STORE_CODEC == F16 && STORE_ALIGNED) return QUAD(block, key, octet);  \
         return halvesOf(LOAD(block, key, octet) * (tokenScales(block, key) * factors).SCALE); \
     }
 DEFINE_FETCH(fetchKey, loadKey, keyQuad, x)

@@ -18,8 +18,8 @@ layout(push_constant) uniform Parameters {
 
 DEFINE_OUTPUT(1, KeyRows, keyRow, KEY_TYPE, ROWS_ALIGNED, 1)
 DEFINE_OUTPUT(2, ValueRows, valueRow, VALUE_TYPE, ROWS_ALIGNED, 1)
-DEFINE_INPUT(3, Keys, key, STORE_TYPE, STORE_ALIGNED, DIM_STRIDE)
-DEFINE_INPUT(4, Values, value, STORE_TYPE, STORE_ALIGNED, DIM_STRIDE)
+DEFINE_CODED_INPUT(3, Keys, key, STORE_CODEC, cacheDecode, STORE_ALIGNED, DIM_STRIDE)
+DEFINE_CODED_INPUT(4, Values, value, STORE_CODEC, cacheDecode, STORE_ALIGNED, DIM_STRIDE)
 layout(binding = 5) restrict readonly buffer Scales { vec2 scales[]; };
 DEFINE_FIND_PLACE
 

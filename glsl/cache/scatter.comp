@@ -19,8 +19,8 @@ layout(push_constant) uniform Parameters {
 
 DEFINE_INPUT(1, KeyRows, newKey, KEY_TYPE, ROWS_ALIGNED, 1)
 DEFINE_INPUT(2, ValueRows, newValue, VALUE_TYPE, ROWS_ALIGNED, 1)
-DEFINE_OUTPUT(3, Keys, key, STORE_TYPE, STORE_ALIGNED, DIM_STRIDE)
-DEFINE_OUTPUT(4, Values, value, STORE_TYPE, STORE_ALIGNED, DIM_STRIDE)
+DEFINE_CODED_OUTPUT(3, Keys, key, STORE_CODEC, cacheEncode, STORE_ALIGNED, DIM_STRIDE)
+DEFINE_CODED_OUTPUT(4, Values, value, STORE_CODEC, cacheEncode, STORE_ALIGNED, DIM_STRIDE)
 layout(binding = 5) restrict buffer Scales { vec2 scales[]; };
 DEFINE_ROTATED(newKey)
 DEFINE_FIND_PLACE
@@ -43,14 +43,16 @@ uint largestMagnitude(Octet x) {
     return max(max(m.x, m.y), max(m.z, m.w));
 }
 
-// dynamicExponent returns the exponent of the scale for a vector whose lanes
-// saw these largest magnitudes: the lowest of the lanes' own exponents.
-int dynamicExponent(uint amax) {
-    const float ALL_ZERO = -200, NOT_FINITE = 200;
-    Column lowered;
-    lowered.row[0] = amax == 0 ? ALL_ZERO : hasScale(amax) ? -scaleExponent(amax, largestValue(STORE_TYPE), 0) : NOT_FINITE;
-    UNROLLED(bit, TEAM_BITS) maxLaneXor(lowered, 1u << bit);
-    return abs(lowered.row[0]) == NOT_FINITE ? 0 : -int(lowered.row[0]);
+// dynamicScale returns the scale, and its inverse, of a vector whose lanes saw these
+// largest magnitudes. Both are 1 if the vector is all zero or not all finite.
+vec2 dynamicScale(uint amax) {
+    // Lanes exchange only zero or normal numbers, which no driver alters.
+    const uint SMALLEST_NORMAL = 1 << 23, NOT_FINITE = INFINITY_BITS - 1;
+    Column largest;
+    largest.row[0] = uintBitsToFloat(amax == 0 ? 0 : hasScale(amax) ? clamp(amax, SMALLEST_NORMAL, NOT_FINITE - 1) : NOT_FINITE);
+    UNROLLED(bit, TEAM_BITS) maxLaneXor(largest, 1u << bit);
+    amax = floatBitsToUint(largest.row[0]);
+    return amax == 0 || amax == NOT_FINITE ? vec2(1) : cacheScale(STORE_CODEC, largest.row[0]);
 }
 
 // divide is x / by, for a positive normal divisor, rounded to nearest even like
@@ -72,27 +74,27 @@ vec4 divide(vec4 x, float by) {
     return mix(x / by, uintBitsToFloat(exact | bits & ~MAGNITUDE_BITS), ordinary);
 }
 
-Octet quantize(Octet x, float inverse, int exponent) {
+Octet quantize(Octet x, float inverse, float scale) {
     if (SCALES == STATIC_SCALES) return Octet(divide(x[0], inverse), divide(x[1], inverse));
-    return SCALES == DYNAMIC_SCALES ? x * powerOfTwo(exponent) : x;
+    return SCALES == DYNAMIC_SCALES ? x * scale : x;
 }
 
 void main() {
     bool stored = findPlace(gl_WorkGroupID.x * TEAMS + teamIndex(), token, place);
 
-    ivec2 exponent = ivec2(0);
-    vec2 inverse = SCALES == STATIC_SCALES ? scales[place.head] : vec2(1);
+    vec2 scale = vec2(1), inverse = SCALES == STATIC_SCALES ? scales[place.head] : vec2(1);
     if (SCALES == DYNAMIC_SCALES) {
         uvec2 amax = uvec2(0);
         for (uint o = teamLane(); o < KEY_OCTETS; o += TEAM) amax.x = max(amax.x, largestMagnitude(loadKey(o)));
         for (uint o = teamLane(); o < VALUE_OCTETS; o += TEAM) amax.y = max(amax.y, largestMagnitude(loadValue(o)));
-        exponent = ivec2(dynamicExponent(amax.x), dynamicExponent(amax.y));
-        if (stored && teamLane() == 0) scales[scaleIndex(place)] = vec2(powerOfTwo(-exponent.x), powerOfTwo(-exponent.y));
+        vec2 ofKey = dynamicScale(amax.x), ofValue = dynamicScale(amax.y);
+        scale = vec2(ofKey.x, ofValue.x);
+        if (stored && teamLane() == 0) scales[scaleIndex(place)] = vec2(ofKey.y, ofValue.y);
     }
     if (!stored) return;
 
     for (uint o = teamLane(); o < KEY_OCTETS; o += TEAM)
-        keyStore(keySkip + keyOffset(place, o), KEY_DIM - o * 8, quantize(loadKey(o), inverse.x, exponent.x));
+        keyStore(keySkip + keyOffset(place, o), KEY_DIM - o * 8, quantize(loadKey(o), inverse.x, scale.x));
     for (uint o = teamLane(); o < VALUE_OCTETS; o += TEAM)
-        valueStore(valueSkip + valueOffset(place, o), VALUE_DIM - o * 8, quantize(loadValue(o), inverse.y, exponent.y));
+        valueStore(valueSkip + valueOffset(place, o), VALUE_DIM - o * 8, quantize(loadValue(o), inverse.y, scale.y));
 }

@@ -5,10 +5,10 @@
 #define STORE_GLSL
 
 #include "shared/octet.glsl"
+#include "generated/cache.glsl"
+#include "generated/cache_codecs.glsl"
 
-const uint NO_SCALES = 0, DYNAMIC_SCALES = 1, STATIC_SCALES = 2;
-
-layout(constant_id = 10) const uint STORE_TYPE = F16;
+layout(constant_id = 10) const uint STORE_CODEC = F16;
 layout(constant_id = 11) const uint SCALES = NO_SCALES;
 layout(constant_id = 12) const uint BLOCK_SIZE = 64;
 layout(constant_id = 13) const uint KV_HEADS = 1;
@@ -23,6 +23,7 @@ layout(constant_id = 21) const uint VALUE_TOKEN_STRIDE = 64;
 layout(constant_id = 22) const uint DIM_STRIDE = 1;
 layout(constant_id = 23) const bool STORE_ALIGNED = true; // vectors are whole, aligned octets, padded with zeros
 
+const uint STORE_BITS = CODE_BITS(STORE_CODEC);
 const uint KEY_OCTETS = CEIL_DIV(KEY_DIM, 8), VALUE_OCTETS = CEIL_DIV(VALUE_DIM, 8);
 
 // A Place holds one token's key and value for one head.

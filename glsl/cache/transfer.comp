@@ -1,6 +1,6 @@
 // transfer.comp: moves tokens, bit for bit, between their slots and packed
 // records that are the same for every layout and block size. An invocation
-// moves eight bytes. Slot -1 is skipped.
+// moves one unit. Slot -1 is skipped.
 // Reference: Format.RecordBytes in internal/kvstore describes a record.
 #version 450
 
@@ -21,9 +21,8 @@ DEFINE_VIEWS(4, , Values, value)
 layout(binding = 5) restrict buffer Scales { uvec2 scales[]; };
 DEFINE_FIND_PLACE
 
-const uint BYTES = STORE_TYPE == F32 ? 4 : STORE_TYPE <= BF16 ? 2 : 1;
-const uint PER_UNIT = 8 / BYTES;
-const uint KEY_UNITS = KEY_OCTETS * BYTES, VALUE_UNITS = VALUE_OCTETS * BYTES;
+const uint PER_UNIT = 8 * UNIT_BYTES / STORE_BITS;
+const uint KEY_UNITS = CEIL_DIV(KEY_OCTETS * 8, PER_UNIT), VALUE_UNITS = CEIL_DIV(VALUE_OCTETS * 8, PER_UNIT);
 const uint UNITS = KEY_UNITS + VALUE_UNITS + uint(SCALES == DYNAMIC_SCALES);
 
 // DEFINE_MOVE defines NAME##Move, which moves one unit of the vector at offset
@@ -33,15 +32,17 @@ const uint UNITS = KEY_UNITS + VALUE_UNITS + uint(SCALES == DYNAMIC_SCALES);
         if (STORE_ALIGNED) {                                                      \
             if (UNPACK) NAME##Pairs[vector / PER_UNIT + unit] = data;             \
             else data = NAME##Pairs[vector / PER_UNIT + unit];                    \
+            /* Nothing writes the octet that pads a vector of 4-bit codes to a unit. */ \
+            if (PER_UNIT > 8 && unit * PER_UNIT + 8 >= DIM) data.y = 0;           \
             return;                                                               \
         }                                                                         \
         UNROLLED(i, PER_UNIT) {                                                   \
-            uint d = unit * PER_UNIT + i, at = vector + d * DIM_STRIDE, word = i * BYTES / 4; \
+            uint d = unit * PER_UNIT + i, at = vector + d * DIM_STRIDE, word = i * STORE_BITS / 32; \
             if (d < DIM && UNPACK) {                                              \
-                STORE_CODE(NAME##Words, STORE_TYPE, at, elementCode(STORE_TYPE, data[word], i)) \
+                STORE_CODE(NAME##Words, STORE_CODEC, at, elementCode(STORE_CODEC, data[word], i)) \
             } else if (d < DIM) {                                                 \
-                uint code = elementCode(STORE_TYPE, NAME##Words[wordOf(STORE_TYPE, at)], at); \
-                data[word] |= (code & ~0u >> (32 - 8 * BYTES)) << (i * BYTES % 4 * 8); \
+                uint code = elementCode(STORE_CODEC, NAME##Words[wordOf(STORE_CODEC, at)], at); \
+                data[word] |= (code & ~0u >> (32 - STORE_BITS)) << (i * STORE_BITS % 32); \
             }                                                                     \
         }                                                                         \
     }

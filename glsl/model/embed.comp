@@ -4,18 +4,17 @@
 // Reference: TestLookUp in model/internal/ops/kernels_test.go.
 #version 450
 
-#include "shared/octet.glsl"
+#include "model/weights.glsl"
 
-layout(local_size_x = 32) in;
-layout(constant_id = 0) const uint TYPE = 1;
+layout(local_size_x_id = 0) in;
+layout(constant_id = 0) const uint WIDTH = 32;
 
-layout(push_constant) uniform Parameters { uint octets, rows, firstRow, firstEntry; };
+layout(push_constant) uniform Parameters { uint octets, rowQuads, rows, firstRow, firstEntry; };
 
-DEFINE_INPUT(0, Table, table, TYPE, true, 1)
 layout(binding = 1) restrict readonly buffer Entries { uint entries[]; };
 layout(binding = 2) restrict writeonly buffer Results { Octet results[]; };
 
 void main() {
     uint octet = gl_GlobalInvocationID.x, row = entries[firstEntry + gl_WorkGroupID.y] - firstRow;
-    if (octet < octets && row < rows) results[gl_WorkGroupID.y * octets + octet] = tableOctet((row * octets + octet) * 8, 8);
+    if (octet < octets && row < rows) results[gl_WorkGroupID.y * octets + octet] = storedWeights(WEIGHT_CODEC, row * rowQuads, octets, octet);
 }

@@ -1,24 +1,23 @@
 // linear.glsl: what matvec.comp and matmul.comp share. Both compute, for each
-// token x, finish(W * norm(x)). W is row-major in its stored type; everything
+// token x, finish(W * norm(x)). W is row-major in its codec; everything
 // else is f32. RMS normalization is a gain on x and one factor on the result,
 // so it needs no pass of its own.
 #ifndef LINEAR_GLSL
 #define LINEAR_GLSL
 
-#include "shared/octet.glsl"
+#include "generated/model.glsl"
+#include "model/weights.glsl"
 
-const uint IDENTITY = 0, RELU = 1, SILU = 2, GELU_TANH = 3;
-
-layout(constant_id = 10) const uint TYPE = 1;
 layout(constant_id = 11) const bool NORM = false;
 layout(constant_id = 12) const bool BIAS = false;
-layout(constant_id = 13) const uint ACTIVATION = 0;
+layout(constant_id = 13) const uint ACTIVATION = IDENTITY;
 layout(constant_id = 14) const bool GATED = false;    // rows alternate: a gate, then what it multiplies
 layout(constant_id = 15) const bool RESIDUAL = false; // add to the output
 const uint PARTS = GATED ? 2 : 1;                     // rows of W for each output
 
 layout(push_constant) uniform Parameters {
     uint octets;   // in a row of W, and in a token
+    uint rowQuads; // from one row of W to the next
     uint rows;     // of W that are bound
     uint firstRow; // of those, in the whole matrix
     uint tokens;
@@ -26,7 +25,6 @@ layout(push_constant) uniform Parameters {
     float epsilon;
 };
 
-DEFINE_READABLE(0, Weights, weight)
 DEFINE_READABLE(1, Inputs, inputs)
 DEFINE_READABLE(2, Gains, gain)
 layout(binding = 3) restrict readonly buffer Biases { float biases[]; };
@@ -35,12 +33,7 @@ layout(binding = 4) restrict buffer Results { float results[]; };
 #define FLOAT_OCTET(QUADS, AT) Octet(uintBitsToFloat(READ(QUADS, (AT) * 2)), uintBitsToFloat(READ(QUADS, (AT) * 2 + 1)))
 
 // Past the edges these repeat the last row or token, which finish then drops.
-Octet loadWeights(uint row, uint octet) {
-    uint at = min(row, rows - 1) * octets + octet;
-    if (TYPE == F32) return FLOAT_OCTET(weightQuads, at);
-    uvec4 words = READ(weightQuads, at);
-    return Octet(decode(TYPE, splitHalves(words.xy)), decode(TYPE, splitHalves(words.zw)));
-}
+Octet loadWeights(uint row, uint octet) { return storedWeights(WEIGHT_CODEC, min(row, rows - 1) * rowQuads, octets, octet); }
 Octet loadInputs(uint token, uint octet) { return FLOAT_OCTET(inputsQuads, min(token, tokens - 1) * octets + octet); }
 Octet loadGains(uint octet) { return FLOAT_OCTET(gainQuads, octet); }
 

@@ -5,9 +5,9 @@
 #version 450
 
 #include "scaling/amax.glsl"
-#include "scaling/scale_state.glsl"
+#include "generated/scaling.glsl"
 
-layout(binding = 2) readonly buffer State { SCALE_STATE } state;
+layout(binding = 2) readonly buffer State { SCALE_STATE uint amax[]; } state;
 
 layout(push_constant) uniform Parameters {
     uint sourceAt, count; // in elements

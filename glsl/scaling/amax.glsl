@@ -25,7 +25,7 @@ uint sourceCode(uint at) { return elementCode(SOURCE_TYPE, sourceWords[wordOf(SO
 
 // A rank is a code's magnitude in the top bits of a word. The bits below it
 // may hold anything.
-const uint RANK_SHIFT = SOURCE_TYPE == F32 ? 1 : SOURCE_TYPE <= BF16 ? 17 : 25;
+const uint RANK_SHIFT = 33 - CODE_BITS(SOURCE_TYPE);
 uvec4 codeRanks(uvec4 codes) { return codes << RANK_SHIFT; }
 uvec4 wordRanks(uvec4 words) { return max(words << 1, codeRanks(words)); } // of 16- or 32-bit codes
 

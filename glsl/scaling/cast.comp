@@ -11,14 +11,14 @@
 #version 450
 
 #include "scaling/amax.glsl"
-#include "scaling/scale_state.glsl"
+#include "generated/scaling.glsl"
 
 layout(constant_id = 4) const uint TARGET_TYPE = E4M3;
 layout(constant_id = 5) const bool DECODING = false;
 layout(constant_id = 6) const bool GATHER = false; // also raise Peak to the source's amax
 layout(constant_id = 7) const bool ALIGNED = true;
 
-layout(binding = 2) readonly buffer State { SCALE_STATE } state;
+layout(binding = 2) readonly buffer State { SCALE_STATE uint amax[]; } state;
 DEFINE_VIEWS(3, restrict, Target, target)
 
 layout(push_constant) uniform Parameters {
@@ -27,25 +27,25 @@ layout(push_constant) uniform Parameters {
 };
 
 const uint SMALLEST_NORMAL_BITS = 1 << 23;
-const uint SUBNORMAL_EXPONENT = 149u << 23; // a subnormal f32 counts steps of 2^-149
+const uint SUBNORMAL_EXPONENT = 149u << 23; // a subnormal f32 counts multiples of 2^-149
 
 // product multiplies finite magnitudes. Drivers may flush subnormal operands
-// and results, so those pass through as whole numbers of steps. Neither limit
+// and results, so those pass through as whole multiples. Neither limit
 // on the factor changes a result: past them, the first product encodes as zero
 // and the second is not subnormal.
 uvec4 product(uvec4 magnitude, uint factor) {
     vec4 x = uintBitsToFloat(magnitude), by = vec4(uintBitsToFloat(factor));
     if (!DECODING && SOURCE_TYPE != F16) {
         bvec4 isSubnormal = lessThan(magnitude, uvec4(SMALLEST_NORMAL_BITS));
-        float perStep = uintBitsToFloat(max(factor, floatBitsToUint(powerOfTwo(23))) - SUBNORMAL_EXPONENT);
+        float perMultiple = uintBitsToFloat(max(factor, floatBitsToUint(powerOfTwo(23))) - SUBNORMAL_EXPONENT);
         x = mix(x, vec4(ivec4(magnitude)), isSubnormal);
-        by = mix(by, vec4(perStep), isSubnormal);
+        by = mix(by, vec4(perMultiple), isSubnormal);
     }
     uvec4 bits = floatBitsToUint(x * by);
     if (DECODING && TARGET_TYPE != F16) {
-        vec4 steps = x * uintBitsToFloat(min(factor, floatBitsToUint(powerOfTwo(-100))) + SUBNORMAL_EXPONENT);
-        bvec4 isSubnormal = lessThanEqual(steps, vec4(SMALLEST_NORMAL_BITS));
-        bits = mix(bits, nearestWhole(steps), isSubnormal);
+        vec4 multiples = x * uintBitsToFloat(min(factor, floatBitsToUint(powerOfTwo(-100))) + SUBNORMAL_EXPONENT);
+        bvec4 isSubnormal = lessThanEqual(multiples, vec4(SMALLEST_NORMAL_BITS));
+        bits = mix(bits, nearestWhole(multiples), isSubnormal);
     }
     return bits;
 }
@@ -75,7 +75,7 @@ uvec4 castOctet(uint unit, uint factor, bool careful) {
     if (SOURCE_TYPE == F32) {
         from = sourceAt / 4 + 2 * unit;
         low = sourceQuads[from], high = sourceQuads[from + 1];
-    } else if (SOURCE_TYPE <= BF16) {
+    } else if (typeBytes(SOURCE_TYPE) == 2) {
         uvec4 words = sourceQuads[from];
         low = splitHalves(words.xy), high = splitHalves(words.zw);
     } else {
@@ -88,7 +88,7 @@ uvec4 castOctet(uint unit, uint factor, bool careful) {
     if (TARGET_TYPE == F32) {
         to = targetAt / 4 + 2 * unit;
         targetQuads[to] = low, targetQuads[to + 1] = high;
-    } else if (TARGET_TYPE <= BF16) {
+    } else if (typeBytes(TARGET_TYPE) == 2) {
         targetQuads[to] = uvec4(joinHalves(low), joinHalves(high));
     } else {
         targetPairs[to] = uvec2(joinBytes(low), joinBytes(high));
@@ -98,7 +98,7 @@ uvec4 castOctet(uint unit, uint factor, bool careful) {
 
 uvec4 joinTargetCodes(uvec4 codes) {
     if (TARGET_TYPE == F32) return codes;
-    return TARGET_TYPE <= BF16 ? uvec4(joinHalves(codes), 0, 0) : uvec4(joinBytes(codes), 0, 0, 0);
+    return typeBytes(TARGET_TYPE) == 2 ? uvec4(joinHalves(codes), 0, 0) : uvec4(joinBytes(codes), 0, 0, 0);
 }
 
 uvec4 castFour(uint unit, uint factor) {

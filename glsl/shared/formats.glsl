@@ -1,17 +1,17 @@
-// formats.glsl: number formats, converted with exact operations only, because
-// drivers may round packHalf2x16 either way and may flush denormals.
+// formats.glsl: the float types of tensors, converted with exact operations only,
+// because drivers may round packHalf2x16 either way and may flush denormals.
 // Every function is branch-free once its type is known.
 // Reference: internal/floats, bit for bit.
 #ifndef FORMATS_GLSL
 #define FORMATS_GLSL
 
-// The values of engine.DType.
-const uint F32 = 1, F16 = 2, BF16 = 3, E4M3 = 4, E5M2 = 5;
+#include "generated/codecs.glsl"
 
 const uint MAGNITUDE_BITS = 0x7fffffffu, INFINITY_BITS = 0x7f800000u, NAN_BITS = 0x7fc00000u;
 
-uint typeBytes(uint type) { return type == F32 ? 4 : type <= BF16 ? 2 : 1; }
-uint signShift(uint type) { return 8 * typeBytes(type) - 1; }
+uint codeBits(uint codec) { return CODE_BITS(codec); }
+uint typeBytes(uint type) { return codeBits(type) / 8; }
+uint signShift(uint type) { return codeBits(type) - 1; }
 
 // The fields of f16, E4M3 and E5M2.
 uint mantissaBits(uint type) { return type == F16 ? 10 : type == E4M3 ? 3 : 2; }
@@ -40,13 +40,13 @@ uvec4 encodeMagnitude(uint type, uvec4 bits) {
     if (type == F32) return bits;
     if (type == BF16) return shiftToNearestEven(bits, uvec4(16));
 
-    // A power of two turns the type's steps at this exponent into whole numbers.
-    // Below the smallest normal exponent, the steps stay those of that one.
+    // A power of two turns the type's spacing at this exponent into whole numbers.
+    // Below the smallest normal exponent, the spacing stays that of that one.
     uint smallest = (128 - exponentBias(type)) << 23, mantissa = mantissaBits(type);
     bits = min(bits, floatBitsToUint(largestValue(type)));
     uvec4 exponent = max(bits & INFINITY_BITS, smallest);
-    vec4 steps = uintBitsToFloat(bits) * uintBitsToFloat(((254 + mantissa) << 23) - exponent);
-    return nearestWhole(steps) + (exponent >> (23 - mantissa)) - (smallest >> (23 - mantissa));
+    vec4 spaces = uintBitsToFloat(bits) * uintBitsToFloat(((254 + mantissa) << 23) - exponent);
+    return nearestWhole(spaces) + (exponent >> (23 - mantissa)) - (smallest >> (23 - mantissa));
 }
 
 // encode returns one code per component. NaN stays NaN.
@@ -82,8 +82,10 @@ vec4 decode(uint type, uvec4 code) {
 
 uvec4 splitHalves(uvec2 words) { return uvec4(words.x, words.x >> 16, words.y, words.y >> 16); }
 uvec4 splitBytes(uint word) { return uvec4(word) >> uvec4(0, 8, 16, 24); }
+uvec4 splitNibbles(uint word) { return uvec4(word) >> uvec4(0, 4, 8, 12); }
 uvec2 joinHalves(uvec4 code) { return code.xz | code.yw << 16; }
 uint joinBytes(uvec4 code) { return code.x | code.y << 8 | code.z << 16 | code.w << 24; }
+uint joinNibbles(uvec4 code) { return code.x | code.y << 4 | code.z << 8 | code.w << 12; }
 
 // scaleExponent returns the largest e with amax * 2^e <= fpMax, less margin,
 // within [-126, 126]. amax is given as its bits, and is positive and finite.

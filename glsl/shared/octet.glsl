@@ -18,8 +18,8 @@
 #define UNROLLED(i, count) [[unroll]] for (uint i = 0; i < (count); i++)
 
 // elementCode moves element `at` to the low bits of the word that holds it.
-uint elementCode(uint type, uint word, uint at) { return word >> (at * typeBytes(type) % 4 * 8); }
-uint wordOf(uint type, uint at) { return at / (4 / typeBytes(type)); }
+uint elementCode(uint codec, uint word, uint at) { return word >> (at * codeBits(codec) % 32); }
+uint wordOf(uint codec, uint at) { return at / (32 / codeBits(codec)); }
 
 // DEFINE_ELEMENT_READER defines float NAME(uint at) over an array of words.
 #define DEFINE_ELEMENT_READER(NAME, WORDS, TYPE)                                  \
@@ -50,61 +50,73 @@ uint wordOf(uint type, uint at) { return at / (4 / typeBytes(type)); }
 #define READ(VIEW, AT) VIEW[AT]
 #endif
 
-// DEFINE_INPUT declares a buffer, float NAME##Element(at), and Octet
-// NAME##Octet(at, count): the exact values, with zeros from `count` on.
-#define DEFINE_INPUT(BINDING, BLOCK, NAME, TYPE, ALIGNED, STRIDE)                 \
+// DEFINE_CODED_INPUT declares a buffer and Octet NAME##Octet(at, count): the exact
+// values, with zeros from `count` on. DECODE(CODEC, codes) gives four of them.
+#define DEFINE_CODED_INPUT(BINDING, BLOCK, NAME, CODEC, DECODE, ALIGNED, STRIDE)  \
     DEFINE_VIEWS(BINDING, restrict readonly, BLOCK, NAME)                         \
-    DEFINE_ELEMENT_READER(NAME##Element, NAME##Words, TYPE)                       \
     Octet NAME##Octet(uint at, uint count) {                                      \
         uvec4 code[2];                                                            \
         if (!(ALIGNED)) {                                                         \
             UNROLLED(i, 8) {                                                      \
                 uint element = at + min(i, count - 1) * (STRIDE);                 \
-                uint bits = elementCode(TYPE, NAME##Words[wordOf(TYPE, element)], element); \
+                uint bits = elementCode(CODEC, NAME##Words[wordOf(CODEC, element)], element); \
                 code[i / 4][i % 4] = i < count ? bits : 0;                        \
             }                                                                     \
-        } else if (TYPE == F32) {                                                 \
+        } else if (codeBits(CODEC) == 32) {                                       \
             code[0] = NAME##Quads[at / 4], code[1] = NAME##Quads[at / 4 + 1];     \
-        } else if (TYPE <= BF16) {                                                \
+        } else if (codeBits(CODEC) == 16) {                                       \
             uvec4 words = NAME##Quads[at / 8];                                    \
             code[0] = splitHalves(words.xy), code[1] = splitHalves(words.zw);     \
-        } else {                                                                  \
+        } else if (codeBits(CODEC) == 8) {                                        \
             uvec2 words = NAME##Pairs[at / 8];                                    \
             code[0] = splitBytes(words.x), code[1] = splitBytes(words.y);         \
+        } else {                                                                  \
+            uint word = NAME##Words[at / 8];                                      \
+            code[0] = splitNibbles(word), code[1] = splitNibbles(word >> 16);     \
         }                                                                         \
-        return Octet(decode(TYPE, code[0]), decode(TYPE, code[1]));               \
+        return Octet(DECODE(CODEC, code[0]), DECODE(CODEC, code[1]));             \
     }
 
 // STORE_CODE stores one element. A word may hold other invocations' elements,
 // so anything narrower than a word is replaced with atomics.
-#define STORE_CODE(WORDS, TYPE, at, code)                                         \
-    if (TYPE == F32) {                                                            \
+#define STORE_CODE(WORDS, CODEC, at, code)                                        \
+    if (codeBits(CODEC) == 32) {                                                  \
         WORDS[at] = code;                                                         \
     } else {                                                                      \
-        uint shift = (at) * typeBytes(TYPE) % 4 * 8, ones = TYPE <= BF16 ? 0xffffu : 0xffu; \
-        atomicAnd(WORDS[wordOf(TYPE, at)], ~(ones << shift));                     \
-        atomicOr(WORDS[wordOf(TYPE, at)], ((code) & ones) << shift);              \
+        uint shift = (at) * codeBits(CODEC) % 32, ones = ~0u >> (32 - codeBits(CODEC)); \
+        atomicAnd(WORDS[wordOf(CODEC, at)], ~(ones << shift));                    \
+        atomicOr(WORDS[wordOf(CODEC, at)], ((code) & ones) << shift);             \
     }
 
-// DEFINE_OUTPUT declares a buffer and NAME##Store(at, count, value), which
-// rounds and stores the first `count` elements of value, or all eight.
-#define DEFINE_OUTPUT(BINDING, BLOCK, NAME, TYPE, ALIGNED, STRIDE)                \
+// DEFINE_CODED_OUTPUT declares a buffer and NAME##Store(at, count, value), which
+// stores the first `count` elements of value, or all eight, as ENCODE(CODEC, x) rounds them.
+#define DEFINE_CODED_OUTPUT(BINDING, BLOCK, NAME, CODEC, ENCODE, ALIGNED, STRIDE) \
     DEFINE_VIEWS(BINDING, , BLOCK, NAME)                                          \
     void NAME##Store(uint at, uint count, Octet value) {                          \
-        uvec4 low = encode(TYPE, value[0]), high = encode(TYPE, value[1]);        \
+        uvec4 low = ENCODE(CODEC, value[0]), high = ENCODE(CODEC, value[1]);      \
         if (!(ALIGNED)) {                                                         \
             [[dont_unroll]] for (uint i = 0; i < min(count, 8); i++) {            \
                 uint element = at + i * (STRIDE);                                 \
-                STORE_CODE(NAME##Words, TYPE, element, low.x)                     \
+                STORE_CODE(NAME##Words, CODEC, element, low.x)                    \
                 low = uvec4(low.yzw, high.x), high = high.yzwx;                   \
             }                                                                     \
-        } else if (TYPE == F32) {                                                 \
+        } else if (codeBits(CODEC) == 32) {                                       \
             NAME##Quads[at / 4] = low, NAME##Quads[at / 4 + 1] = high;            \
-        } else if (TYPE <= BF16) {                                                \
+        } else if (codeBits(CODEC) == 16) {                                       \
             NAME##Quads[at / 8] = uvec4(joinHalves(low), joinHalves(high));       \
-        } else {                                                                  \
+        } else if (codeBits(CODEC) == 8) {                                        \
             NAME##Pairs[at / 8] = uvec2(joinBytes(low), joinBytes(high));         \
+        } else {                                                                  \
+            NAME##Words[at / 8] = joinNibbles(low) | joinNibbles(high) << 16;     \
         }                                                                         \
     }
+
+// DEFINE_INPUT and DEFINE_OUTPUT are those two for a tensor. An input also has
+// float NAME##Element(at).
+#define DEFINE_INPUT(BINDING, BLOCK, NAME, TYPE, ALIGNED, STRIDE)                 \
+    DEFINE_CODED_INPUT(BINDING, BLOCK, NAME, TYPE, decode, ALIGNED, STRIDE)       \
+    DEFINE_ELEMENT_READER(NAME##Element, NAME##Words, TYPE)
+#define DEFINE_OUTPUT(BINDING, BLOCK, NAME, TYPE, ALIGNED, STRIDE)                \
+    DEFINE_CODED_OUTPUT(BINDING, BLOCK, NAME, TYPE, encode, ALIGNED, STRIDE)
 
 #endif

@@ -38,5 +38,12 @@ type Node struct {
 func Files() map[string]string {
 	return map[string]string{
 		"plan.glsl": file("plan", record[Item](), constant("int", "NO_TREE", NoTree), record[Node]()),
+
+		"codecs.glsl":        file("codecs", codecNumbers()...),
+		"cache_codecs.glsl":  file("cache_codecs", cacheDispatch()...),
+		"weight_codecs.glsl": file("weight_codecs", weightDispatch()...),
+		"cache.glsl":         file("cache", cacheDeclarations()...),
+		"scaling.glsl":       file("scaling", scalingDeclarations()...),
+		"model.glsl":         file("model", modelDeclarations()...),
 	}
 }

@@ -23,23 +23,42 @@ func constant(glslType, name string, value any) string {
 	return fmt.Sprintf("const %s %s = %d;\n", glslType, name, value)
 }
 
+var glslTypes = map[reflect.Kind]string{reflect.Int32: "int", reflect.Uint32: "uint", reflect.Uint64: "uvec2"}
+
+// members declares the named fields of T, which are integers of 32 bits or addresses.
+func members[T any]() (declarations []string) {
+	for field := range reflect.TypeFor[T]().Fields() {
+		if field.Name != "_" {
+			declarations = append(declarations, fmt.Sprintf("%s %s%s;", glslTypes[field.Type.Kind()], strings.ToLower(field.Name[:1]), field.Name[1:]))
+		}
+	}
+	return declarations
+}
+
+// structure declares the struct T.
+func structure[T any]() string {
+	return fmt.Sprintf("struct %s {\n    %s\n};\n", reflect.TypeFor[T]().Name(), strings.Join(members[T](), "\n    "))
+}
+
+// memberList declares a macro of T's members, for a buffer that starts with them.
+func memberList[T any](macro string) string {
+	return fmt.Sprintf("#define %s %s\n", macro, strings.Join(members[T](), " "))
+}
+
 // record declares the struct T, whose fields are 32-bit integers that fill whole
 // quads, and a macro READ_T(QUADS, INDEX) that loads one from an array of ivec4.
 func record[T any]() string {
 	t, quads := reflect.TypeFor[T](), Words[T]()/4
-	var members, values []string
+	var values []string
 	for field := range t.Fields() {
-		if field.Name == "_" {
-			continue
+		if field.Name != "_" {
+			values = append(values, fmt.Sprintf("quads[%d].%c", field.Offset/16, "xyzw"[field.Offset%16/4]))
 		}
-		glslType := map[reflect.Kind]string{reflect.Int32: "int", reflect.Uint32: "uint"}[field.Type.Kind()]
-		members = append(members, fmt.Sprintf("    %s %s%s;\n", glslType, strings.ToLower(field.Name[:1]), field.Name[1:]))
-		values = append(values, fmt.Sprintf("quads[%d].%c", field.Offset/16, "xyzw"[field.Offset%16/4]))
 	}
 	loads := make([]string, quads)
 	for quad := range loads {
 		loads[quad] = fmt.Sprintf("QUADS[%d * (INDEX) + %d]", quads, quad)
 	}
-	return fmt.Sprintf("struct %[1]s {\n%[2]s};\n%[1]s unpack%[1]s(ivec4 quads[%[3]d]) { return %[1]s(%[4]s); }\n#define READ_%[5]s(QUADS, INDEX) unpack%[1]s(ivec4[%[3]d](%[6]s))\n",
-		t.Name(), strings.Join(members, ""), quads, strings.Join(values, ", "), strings.ToUpper(t.Name()), strings.Join(loads, ", "))
+	return structure[T]() + fmt.Sprintf("%[1]s unpack%[1]s(ivec4 quads[%[2]d]) { return %[1]s(%[3]s); }\n#define READ_%[4]s(QUADS, INDEX) unpack%[1]s(ivec4[%[2]d](%[5]s))\n",
+		t.Name(), quads, strings.Join(values, ", "), strings.ToUpper(t.Name()), strings.Join(loads, ", "))
 }

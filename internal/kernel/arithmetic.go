@@ -4,10 +4,11 @@ import (
 	"math/bits"
 
 	"github.com/vkattn/vkattn/engine"
+	"github.com/vkattn/vkattn/internal/profile"
 )
 
 // WorkPerByte is what moving one byte counts for in an engine.Grid's Work.
-const WorkPerByte = 8
+const WorkPerByte = profile.WorkPerByte
 
 // CeilDiv returns a/b rounded up, for a >= 0 and b > 0.
 func CeilDiv[T int | int64](a, b T) T { return (a + b - 1) / b }

@@ -2,34 +2,30 @@ package kvstore
 
 import (
 	"github.com/vkattn/vkattn/engine"
+	"github.com/vkattn/vkattn/internal/abi"
 	"github.com/vkattn/vkattn/internal/kernel"
 )
 
-// pieceAddress is Piece in glsl/attention/keys.glsl.
-type pieceAddress struct {
-	keys, values, scales uint64
-	keySkip, valueSkip   uint32
-}
-
-const pieceAddressBytes = 32
-
 // An AddressTable is an engine.Source of the device addresses of a store's pieces.
-type AddressTable struct{ pieces []pieceAddress }
+type AddressTable struct{ pieces []abi.Piece }
 
 // Set makes t the table of s, which is on a device with addresses.
 func (t *AddressTable) Set(s *Store) {
 	t.pieces = t.pieces[:0]
 	for _, p := range s.pieces {
-		t.pieces = append(t.pieces, pieceAddress{p.Keys.Range.Address(), p.Values.Range.Address(), p.Scales.Address(), p.Keys.Skip, p.Values.Skip})
+		t.pieces = append(t.pieces, abi.Piece{
+			Keys: p.Keys.Range.Address(), Values: p.Values.Range.Address(), Scales: p.Scales.Address(),
+			KeySkip: p.Keys.Skip, ValueSkip: p.Values.Skip,
+		})
 	}
 }
 
 // Size implements engine.Source.
-func (t *AddressTable) Size() int { return pieceAddressBytes * len(t.pieces) }
+func (t *AddressTable) Size() int { return 4 * abi.Words[abi.Piece]() * len(t.pieces) }
 
 // Fill implements engine.Source.
 func (t *AddressTable) Fill(dst []byte) error {
-	copy(kernel.As[pieceAddress](dst), t.pieces)
+	copy(kernel.As[abi.Piece](dst), t.pieces)
 	return nil
 }
 

@@ -2,6 +2,7 @@ package kvstore
 
 import (
 	"github.com/vkattn/vkattn/engine"
+	"github.com/vkattn/vkattn/internal/codec"
 	"github.com/vkattn/vkattn/internal/kernel"
 )
 
@@ -9,10 +10,10 @@ import (
 // a sequence's tokens are every stride-th row. Each sequence is one block.
 func (s *Store) BorrowDense(t *engine.Tensor, stride int) error {
 	batch, rows, heads, dim, size := t.Dim(1), t.Dim(2), t.Dim(3), t.Dim(4), t.Type().Size()
-	f := Format{Type: t.Type(), Layout: NHD, BlockSize: kernel.CeilDiv(rows, stride), Heads: heads, KeyDim: dim, ValueDim: dim}
+	f := Format{Codec: codec.Codec(t.Type()), Layout: NHD, BlockSize: kernel.CeilDiv(rows, stride), Heads: heads, KeyDim: dim, ValueDim: dim}
 	blockStride := rows * heads * dim
 	g := Geometry{
-		Type: f.Type, Aligned: wholeOctets(t.Range(), f.Type, dim),
+		Codec: f.Codec, Aligned: wholeOctets(t.Range(), t.Type(), dim),
 		BlockSize: f.BlockSize, Heads: heads, KeyDim: dim, ValueDim: dim, DimStride: 1,
 		KeyBlockStride: blockStride, KeyHeadStride: dim, KeyTokenStride: stride * heads * dim,
 		ValueBlockStride: blockStride, ValueHeadStride: dim, ValueTokenStride: stride * heads * dim,
@@ -37,8 +38,8 @@ func (s *Store) BorrowScratch(rec *engine.Recording, f Format, blocks int) error
 	}
 	for i := range s.pieces {
 		p := &s.pieces[i]
-		p.Keys.Range = rec.Scratch(int64(p.Blocks) * int64(g.KeyBlockStride*f.Type.Size()))
-		p.Values.Range = rec.Scratch(int64(p.Blocks) * int64(g.ValueBlockStride*f.Type.Size()))
+		p.Keys.Range = rec.Scratch(int64(p.Blocks) * f.Codec.Bytes(g.KeyBlockStride))
+		p.Values.Range = rec.Scratch(int64(p.Blocks) * f.Codec.Bytes(g.ValueBlockStride))
 	}
 	return nil
 }

@@ -10,6 +10,8 @@ import (
 	"fmt"
 
 	"github.com/vkattn/vkattn/engine"
+	"github.com/vkattn/vkattn/internal/abi"
+	"github.com/vkattn/vkattn/internal/codec"
 	"github.com/vkattn/vkattn/internal/kernel"
 )
 
@@ -34,23 +36,23 @@ const (
 	HDN
 )
 
-// ScaleMode says how FP8 values are scaled. The values match glsl/cache/store.glsl.
-type ScaleMode uint8
+// ScaleMode says which scales a store keeps.
+type ScaleMode = abi.ScaleMode
 
 // The scale modes.
 const (
-	NoScales      ScaleMode = iota
-	DynamicScales           // a key and a value scale for each token and head
-	StaticScales            // a key and a value scale for each head
+	NoScales      = abi.NoScales
+	DynamicScales = abi.DynamicScales
+	StaticScales  = abi.StaticScales
 )
 
 // scaleBytes is the size of a key scale and a value scale.
 const scaleBytes = 8
 
 // A Format says how a block holds its tokens. Scales is NoScales exactly when
-// Type is not FP8.
+// the codec has none.
 type Format struct {
-	Type      engine.DType
+	Codec     codec.Codec
 	Layout    Layout
 	Scales    ScaleMode
 	BlockSize int
@@ -59,18 +61,15 @@ type Format struct {
 	ValueDim  int
 }
 
-// IsFP8 reports whether t is stored with scales.
-func IsFP8(t engine.DType) bool { return t == engine.E4M3 || t == engine.E5M2 }
-
 // Check names the first field that is out of range.
 func (f Format) Check() error {
 	switch {
-	case !f.Type.IsFloat():
-		return fmt.Errorf("%w: cache type is %v, want f32, f16, bf16, e4m3 or e5m2", engine.ErrInvalid, f.Type)
+	case !f.Codec.HoldsCache():
+		return fmt.Errorf("%w: cache type is %v, want %s", engine.ErrInvalid, engine.DType(f.Codec), codec.Names(codec.Codec.HoldsCache))
 	case f.Layout > HDN:
 		return fmt.Errorf("%w: unknown cache layout %d", engine.ErrInvalid, f.Layout)
-	case IsFP8(f.Type) != (f.Scales != NoScales):
-		return fmt.Errorf("%w: scales go with e4m3 and e5m2 caches, and this one is %v", engine.ErrInvalid, f.Type)
+	case f.Codec.Scaled() != (f.Scales != NoScales):
+		return fmt.Errorf("%w: scales go with a cache of %s, and this one is %v", engine.ErrInvalid, codec.Names(codec.Codec.Scaled), f.Codec)
 	}
 	for _, size := range []struct {
 		name         string
@@ -100,10 +99,10 @@ func CheckSize(name string, value, limit int) error {
 }
 
 // RecordBytes is the size of one token, in a block or as a packed record. A
-// record holds, head after head: the key and the value, each padded to whole
-// octets, then with dynamic scales the two float32 factors that decode them.
+// record holds, head after head: the key and the value, each padded as it is
+// stored, then with dynamic scales the two float32 factors that decode them.
 func (f Format) RecordBytes() int {
-	bytes := (padded(f.KeyDim) + padded(f.ValueDim)) * f.Type.Size()
+	bytes := int(f.Codec.Bytes(f.padded(f.KeyDim) + f.padded(f.ValueDim)))
 	if f.Scales == DynamicScales {
 		bytes += scaleBytes
 	}
@@ -113,23 +112,31 @@ func (f Format) RecordBytes() int {
 // BlockBytes is the size of one block, scales included.
 func (f Format) BlockBytes() int64 { return int64(f.BlockSize) * int64(f.RecordBytes()) }
 
-func padded(dim int) int { return kernel.RoundUp(dim, Octet) }
+// padded returns the elements of a stored vector: whole octets, and whole units
+// of the transfer kernel.
+func (f Format) padded(dim int) int {
+	return kernel.RoundUp(dim, max(Octet, 8*abi.UnitBytes/f.Codec.Bits()))
+}
 
-// shape is that of a tensor of blocks whose vectors have dim elements.
-func (f Format) shape(blocks, dim int) []int {
-	switch f.Layout {
-	case NHD:
-		return []int{blocks, f.BlockSize, f.Heads, padded(dim)}
-	case HDN:
-		return []int{blocks, f.Heads, padded(dim), f.BlockSize}
+// tensor describes a tensor of blocks whose vectors have dim elements. Codes that
+// are not of a tensor's type are held as bytes, a row of them for each block.
+func (f Format) tensor(blocks, dim int) (engine.DType, []int) {
+	t, width := engine.DType(f.Codec), f.padded(dim)
+	switch {
+	case !t.IsFloat():
+		return engine.U8, []int{blocks, int(f.Codec.Bytes(f.Heads * f.BlockSize * width))}
+	case f.Layout == NHD:
+		return t, []int{blocks, f.BlockSize, f.Heads, width}
+	case f.Layout == HDN:
+		return t, []int{blocks, f.Heads, width, f.BlockSize}
 	default:
-		return []int{blocks, f.Heads, f.BlockSize, padded(dim)}
+		return t, []int{blocks, f.Heads, f.BlockSize, width}
 	}
 }
 
 // strides returns the elements between blocks, heads, tokens and dimensions.
 func (f Format) strides(dim int) (block, head, token, element int) {
-	width := padded(dim)
+	width := f.padded(dim)
 	block = f.Heads * f.BlockSize * width
 	switch f.Layout {
 	case NHD:
@@ -143,26 +150,26 @@ func (f Format) strides(dim int) (block, head, token, element int) {
 
 // Geometry is a store as glsl/cache/store.glsl sees it.
 type Geometry struct {
-	Type             engine.DType `glsl:"STORE_TYPE"`
-	Scales           ScaleMode    `glsl:"SCALES"`
-	Aligned          bool         `glsl:"STORE_ALIGNED"`
-	BlockSize        int          `glsl:"BLOCK_SIZE"`
-	Heads            int          `glsl:"KV_HEADS"`
-	KeyDim           int          `glsl:"KEY_DIM"`
-	ValueDim         int          `glsl:"VALUE_DIM"`
-	KeyBlockStride   int          `glsl:"KEY_BLOCK_STRIDE"`
-	KeyHeadStride    int          `glsl:"KEY_HEAD_STRIDE"`
-	KeyTokenStride   int          `glsl:"KEY_TOKEN_STRIDE"`
-	ValueBlockStride int          `glsl:"VALUE_BLOCK_STRIDE"`
-	ValueHeadStride  int          `glsl:"VALUE_HEAD_STRIDE"`
-	ValueTokenStride int          `glsl:"VALUE_TOKEN_STRIDE"`
-	DimStride        int          `glsl:"DIM_STRIDE"`
+	Codec            codec.Codec `glsl:"STORE_CODEC"`
+	Scales           ScaleMode   `glsl:"SCALES"`
+	Aligned          bool        `glsl:"STORE_ALIGNED"`
+	BlockSize        int         `glsl:"BLOCK_SIZE"`
+	Heads            int         `glsl:"KV_HEADS"`
+	KeyDim           int         `glsl:"KEY_DIM"`
+	ValueDim         int         `glsl:"VALUE_DIM"`
+	KeyBlockStride   int         `glsl:"KEY_BLOCK_STRIDE"`
+	KeyHeadStride    int         `glsl:"KEY_HEAD_STRIDE"`
+	KeyTokenStride   int         `glsl:"KEY_TOKEN_STRIDE"`
+	ValueBlockStride int         `glsl:"VALUE_BLOCK_STRIDE"`
+	ValueHeadStride  int         `glsl:"VALUE_HEAD_STRIDE"`
+	ValueTokenStride int         `glsl:"VALUE_TOKEN_STRIDE"`
+	DimStride        int         `glsl:"DIM_STRIDE"`
 }
 
 // Geometry returns the specialization constants of a store of this format.
 func (f Format) Geometry() Geometry {
 	g := Geometry{
-		Type: f.Type, Scales: f.Scales, Aligned: f.Layout != HDN,
+		Codec: f.Codec, Scales: f.Scales, Aligned: f.Layout != HDN,
 		BlockSize: f.BlockSize, Heads: f.Heads, KeyDim: f.KeyDim, ValueDim: f.ValueDim,
 	}
 	g.KeyBlockStride, g.KeyHeadStride, g.KeyTokenStride, g.DimStride = f.strides(f.KeyDim)

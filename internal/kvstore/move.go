@@ -2,12 +2,12 @@ package kvstore
 
 import (
 	"github.com/vkattn/vkattn/engine"
+	"github.com/vkattn/vkattn/internal/abi"
 	"github.com/vkattn/vkattn/internal/kernel"
 )
 
 const (
 	slotBytes = 4
-	unitBytes = 8 // what one invocation of the transfer kernel moves
 	moveWidth = 64
 )
 
@@ -91,7 +91,7 @@ func (s *Store) Unpack(rec *engine.Recording, slots, records engine.Range) {
 
 func (s *Store) transfer(rec *engine.Recording, slots, records engine.Range, unpack bool) {
 	move(rec, s, transferSpec{s.geometry, moveWidth, unpack},
-		movement{slots: slots, lanes: s.format.RecordBytes() / s.format.Heads / unitBytes, records: records})
+		movement{slots: slots, lanes: s.format.RecordBytes() / s.format.Heads / abi.UnitBytes, records: records})
 }
 
 // A movement is the other side of a kernel that works on slots: either records,
@@ -118,7 +118,7 @@ func move[S kernel.Spec](rec *engine.Recording, s *Store, spec S, m movement) {
 		return
 	}
 	recordBytes, lanes := s.format.RecordBytes(), m.lanes*s.format.Heads
-	rowBytes := int64(max(recordBytes, m.k.RowBytes(), m.v.RowBytes(), 4*padded(s.format.KeyDim)))
+	rowBytes := int64(max(recordBytes, m.k.RowBytes(), m.v.RowBytes(), 4*s.format.padded(s.format.KeyDim)))
 	work := 2 * rowBytes * kernel.WorkPerByte
 	groups := int64(min(s.dev.Info().Limits.Groups[0], 1<<24))
 	span := int(max(1, min(kernel.BindingBytes(s.dev)/rowBytes, groups*moveWidth/int64(lanes), s.dev.WorkLimit()/work)))
@@ -138,7 +138,7 @@ func (m *movement) appendArgs(args []engine.Arg, first, count, recordBytes int) 
 	slots := kernel.RowsView(m.slots, first, count, slotBytes, slotBytes)
 	args = append(args, engine.Uint("tokens", uint32(count)), engine.Bind("Slots", slots.Range), engine.Uint("slotSkip", slots.Skip))
 	if m.k.Dim == 0 {
-		records := kernel.RowsView(m.records, first, count, recordBytes, unitBytes)
+		records := kernel.RowsView(m.records, first, count, recordBytes, abi.UnitBytes)
 		return append(args, engine.Bind("Records", records.Range), engine.Uint("recordSkip", records.Skip))
 	}
 	if m.rotates {

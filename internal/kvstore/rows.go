@@ -47,11 +47,14 @@ func CheckFloats(dev *engine.Device, name string, t *engine.Tensor) error {
 	if err := CheckTensor(dev, name, t); err != nil {
 		return err
 	}
-	if !t.Type().IsFloat() || IsFP8(t.Type()) {
+	if !IsRowType(t.Type()) {
 		return fmt.Errorf("%w: %s is %v, want f32, f16 or bf16", engine.ErrInvalid, name, t)
 	}
 	return nil
 }
+
+// IsRowType reports whether queries, keys, values and outputs may have the type t.
+func IsRowType(t engine.DType) bool { return t == engine.F32 || t == engine.F16 || t == engine.BF16 }
 
 // Aligned reports whether kernels can move r an octet at a time.
 func (r Rows) Aligned() bool {

@@ -52,7 +52,7 @@ func pieceLimit(dev *engine.Device) int64 {
 
 // lay cuts blocks into pieces of at most limit bytes, with no memory yet.
 func (s *Store) lay(dev *engine.Device, f Format, g Geometry, blocks int, limit int64) error {
-	blockBytes := int64(max(g.KeyBlockStride, g.ValueBlockStride)) * int64(f.Type.Size())
+	blockBytes := f.Codec.Bytes(max(g.KeyBlockStride, g.ValueBlockStride))
 	if blockBytes > limit {
 		return fmt.Errorf("%w: one block of keys takes %d bytes, and the device binds at most %d", engine.ErrLimit, blockBytes, limit)
 	}
@@ -77,14 +77,18 @@ func (s *Store) allocate() error {
 		*list = append(*list, tensor)
 		return tensor.Range()
 	}
+	addBlocks := func(list *[]*engine.Tensor, blocks, dim int) engine.Range {
+		t, shape := f.tensor(blocks, dim)
+		return add(list, t, shape...)
+	}
 	var scales engine.Range
 	if f.Scales == StaticScales {
 		scales = add(&s.scales, engine.F32, f.Heads, 2)
 	}
 	for i := range s.pieces {
 		p := &s.pieces[i]
-		p.Keys.Range = add(&s.keys, f.Type, f.shape(p.Blocks, f.KeyDim)...)
-		p.Values.Range = add(&s.values, f.Type, f.shape(p.Blocks, f.ValueDim)...)
+		p.Keys.Range = addBlocks(&s.keys, p.Blocks, f.KeyDim)
+		p.Values.Range = addBlocks(&s.values, p.Blocks, f.ValueDim)
 		if f.Scales == DynamicScales {
 			scales = add(&s.scales, engine.F32, p.Blocks, f.Heads, f.BlockSize, 2)
 		}

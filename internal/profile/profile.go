@@ -151,6 +151,9 @@ func bestLanes(h Hardware) int {
 	return h.Subgroups.Nearest(32)
 }
 
+// WorkPerByte is what moving one byte counts for in an engine.Grid's Work.
+const WorkPerByte = 8
+
 // workRate is what the slowest devices of a kind are assumed to reach.
 func workRate(k Kind) float64 {
 	switch k {

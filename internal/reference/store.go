@@ -4,23 +4,15 @@ import (
 	"math"
 
 	"github.com/vkattn/vkattn/engine"
-	"github.com/vkattn/vkattn/internal/floats"
+	"github.com/vkattn/vkattn/internal/codec"
 )
 
 // Round returns x as a tensor of type t holds it.
 func Round(t engine.DType, x float32) float32 {
-	switch t {
-	case engine.F16:
-		return floats.FromF16(floats.F16(x))
-	case engine.BF16:
-		return floats.FromBF16(floats.BF16(x))
-	case engine.E4M3:
-		return floats.FromE4M3(floats.E4M3(x))
-	case engine.E5M2:
-		return floats.FromE5M2(floats.E5M2(x))
-	default:
-		return x
+	if c := codec.Codec(t); c.HoldsCache() {
+		return c.Definition().Cache.Round(x)
 	}
+	return x
 }
 
 // Slack is half a unit in the last place of an output type, for Row.Error.
@@ -36,15 +28,15 @@ func Slack(t engine.DType) float64 {
 }
 
 // Store returns values, which are vectors of dim elements, as a cache of type t
-// gives them back. For FP8, static is the k_scale or v_scale, or 0 for dynamic
-// scales.
+// gives them back. For a type with scales, static is the k_scale or v_scale, or 0
+// for dynamic scales.
 func Store(t engine.DType, values []float32, dim int, static float32) []float32 {
 	held := make([]float32, len(values))
 	for first := 0; first < len(values); first += dim {
 		vector, inverse := values[first:first+dim], float32(1)
-		if t == engine.E4M3 || t == engine.E5M2 {
+		if c := codec.Codec(t); c.Scaled() {
 			if inverse = static; static == 0 {
-				inverse = 1 / dynamicScale(t, vector)
+				inverse = 1 / dynamicScale(c, vector)
 			}
 		}
 		for d, x := range vector {
@@ -54,13 +46,13 @@ func Store(t engine.DType, values []float32, dim int, static float32) []float32 
 	return held
 }
 
-func dynamicScale(t engine.DType, vector []float32) float32 {
+func dynamicScale(c codec.Codec, vector []float32) float32 {
 	amax := 0.0
 	for _, x := range vector {
 		amax = max(amax, math.Abs(float64(x)))
 	}
-	if t == engine.E4M3 {
-		return floats.ScaleFactor(float32(amax), 1, floats.MaxE4M3, 0)
+	if amax == 0 || math.IsInf(amax, 0) || math.IsNaN(amax) {
+		return 1
 	}
-	return floats.ScaleFactor(float32(amax), 1, floats.MaxE5M2, 0)
+	return c.Definition().Cache.Scale(float32(amax))
 }

@@ -53,7 +53,7 @@ func (t *Trial) seenBy(e paged.Entry, position int) (begin, end int) {
 func (t *Trial) RecordReadFloor(rec *engine.Recording, variant int) {
 	store := t.store()
 	g := store.Geometry()
-	keyQuads, valueQuads := max(g.KeyBlockStride*g.Type.Size()/16, 1), max(g.ValueBlockStride*g.Type.Size()/16, 1)
+	keyQuads, valueQuads := max(int(g.Codec.Bytes(g.KeyBlockStride))/16, 1), max(int(g.Codec.Bytes(g.ValueBlockStride))/16, 1)
 	spec := ReadFloorSpec{Width: t.floorWidth(), Loads: 1 << variant}
 	if t.dev.Info().Features.Texels { // either way to read may be the faster
 		spec.Loads, spec.Texels = 2<<(variant/2), variant%2 == 1

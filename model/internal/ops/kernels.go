@@ -6,6 +6,7 @@ import (
 	"iter"
 
 	"github.com/vkattn/vkattn/engine"
+	"github.com/vkattn/vkattn/internal/codec"
 	"github.com/vkattn/vkattn/internal/kernel"
 )
 
@@ -18,13 +19,27 @@ const (
 // argmaxSlice is how many logits one workgroup searches.
 const argmaxSlice = 2048
 
+// embedWidth is how many octets of a row one workgroup looks up.
+const embedWidth = 32
+
+// weightsSpec holds the constants of glsl/model/weights.glsl.
+type weightsSpec struct {
+	Codec      codec.Codec `glsl:"WEIGHT_CODEC"`
+	FastUnpack bool        `glsl:"FAST_UNPACK"`
+}
+
+func (p *Pass) weightsSpec(m Matrix) weightsSpec {
+	p.Rec.Fail(checkCodec(m.Codec, m.Columns))
+	return weightsSpec{m.Codec, p.tiling.fastUnpack}
+}
+
 type fusionSpec struct {
-	Type       engine.DType `glsl:"TYPE"`
-	Norm       bool         `glsl:"NORM"`
-	Bias       bool         `glsl:"BIAS"`
-	Activation Activation   `glsl:"ACTIVATION"`
-	Gated      bool         `glsl:"GATED"`
-	Residual   bool         `glsl:"RESIDUAL"`
+	weightsSpec
+	Norm       bool       `glsl:"NORM"`
+	Bias       bool       `glsl:"BIAS"`
+	Activation Activation `glsl:"ACTIVATION"`
+	Gated      bool       `glsl:"GATED"`
+	Residual   bool       `glsl:"RESIDUAL"`
 }
 
 type lanesSpec struct {
@@ -67,7 +82,8 @@ func (s matrixSpec) Module() kernel.Module {
 }
 
 type embedSpec struct {
-	Type engine.DType `glsl:"TYPE"`
+	weightsSpec
+	Width int `glsl:"WIDTH"`
 }
 
 func (s lanesSpec) Module() kernel.Module { return kernel.Module{Name: s.name, Lanes: s.subgroup} }
@@ -173,15 +189,16 @@ func (p *Pass) linearPipeline(fusion fusionSpec, t tile) *engine.Pipeline {
 
 // Apply records out = l(in), for [tokens, l.columns] and [tokens, l.outputs()].
 func (p *Pass) Apply(l *Linear, in, out *engine.Tensor) {
+	weights := p.weightsSpec(l.Matrix)
 	if p.Rec.Err() != nil {
 		return
 	}
 	dev := p.Rec.Device()
 	t := p.tiling.tile(p.tiling.lanes, in.Dim(0), l.Columns)
-	fusion := fusionSpec{l.Parts[0].Type(), l.Gains != nil, l.Biases != nil, l.Activation, l.Gated, l.Residual}
+	fusion := fusionSpec{weights, l.Gains != nil, l.Biases != nil, l.Activation, l.Gated, l.Residual}
 	pipeline, mostRows := p.linearPipeline(fusion, t), int64(dev.Info().Limits.Groups[1])*int64(t.rows())
 	for firstToken, tokens := range p.tokenRuns(in.Dim(0), max(l.Columns, l.Outputs()), 2*rowGrain*int64(l.Columns)) {
-		rowWork := int64(l.Columns) * int64(tokens+l.Parts[0].Type().Size()*kernel.WorkPerByte)
+		rowWork := int64(l.Columns)*int64(tokens) + l.rowBytes()*kernel.WorkPerByte
 		partStart := 0
 		for _, part := range l.Parts {
 			for firstRow, rows := range runs(part.Dim(0), min(dev.WorkLimit()/rowWork, mostRows), rowGrain) {
@@ -190,7 +207,7 @@ func (p *Pass) Apply(l *Linear, in, out *engine.Tensor) {
 					engine.Bind("Weights", rowsOf(part, firstRow, rows)),
 					engine.Bind("Inputs", rowsOf(in, firstToken, tokens)), engine.Bind("Results", rowsOf(out, firstToken, tokens)),
 					kernel.Optional("Gains", l.Gains.Range()), kernel.Optional("Biases", l.Biases.Range()),
-					count("octets", l.Columns/8), count("rows", rows), count("firstRow", partStart+firstRow),
+					count("octets", l.Columns/8), l.rowQuads(), count("rows", rows), count("firstRow", partStart+firstRow),
 					count("tokens", tokens), count("outputs", l.Outputs()), engine.Float("epsilon", p.epsilon))
 			}
 			partStart += part.Dim(0)
@@ -212,16 +229,19 @@ func (s *Indices) Fill(dst []byte) error {
 
 // LookUp records out[i] = table[entries[i]].
 func (p *Pass) LookUp(table Matrix, entries engine.Range, out *engine.Tensor) {
-	pipeline := pipeline(p, embedSpec{table.Parts[0].Type()})
+	pipeline := pipeline(p, embedSpec{p.weightsSpec(table), embedWidth})
+	if pipeline == nil {
+		return
+	}
 	work := floatWork(2 * table.Columns)
 	for first, tokens := range p.tokenRuns(out.Dim(0), table.Columns, work) {
 		partStart := 0
 		for _, part := range table.Parts {
-			for firstRow, rows := range runs(part.Dim(0), partRows(part.Device(), part.Type(), table.Columns), rowGrain) {
-				p.Rec.Dispatch(pipeline, engine.Grid{X: kernel.CeilDiv(table.Columns/8, 32), Y: tokens, Work: work * int64(tokens)},
-					engine.Bind("Table", rowsOf(part, firstRow, rows)), engine.Bind("Entries", entries),
+			for firstRow, rows := range runs(part.Dim(0), partRows(part.Device(), table.Codec, table.Columns), rowGrain) {
+				p.Rec.Dispatch(pipeline, engine.Grid{X: kernel.CeilDiv(table.Columns/8, embedWidth), Y: tokens, Work: work * int64(tokens)},
+					engine.Bind("Weights", rowsOf(part, firstRow, rows)), engine.Bind("Entries", entries),
 					engine.Bind("Results", rowsOf(out, first, tokens)),
-					count("octets", table.Columns/8), count("rows", rows), count("firstRow", partStart+firstRow), count("firstEntry", first))
+					count("octets", table.Columns/8), table.rowQuads(), count("rows", rows), count("firstRow", partStart+firstRow), count("firstEntry", first))
 			}
 			partStart += part.Dim(0)
 		}

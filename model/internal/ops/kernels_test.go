@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/vkattn/vkattn/engine"
+	"github.com/vkattn/vkattn/internal/codec"
 	"github.com/vkattn/vkattn/internal/harness/enginetest"
 	"github.com/vkattn/vkattn/internal/kernel"
 	"github.com/vkattn/vkattn/internal/profile"
@@ -92,7 +93,7 @@ func checkLinear(t *testing.T, p *Pass, l Linear, dtype engine.DType, normed boo
 	dev := p.Rec.Device()
 	l.Rows, l.Columns = 150, cmp.Or(l.Columns, 168) // ragged for every tile
 	tensor, weights := random(t, dev, dtype, l.Rows, l.Columns)
-	l.Parts = []*engine.Tensor{tensor}
+	l.Matrix = MatrixOf(tensor)
 	var gains, biases []float32
 	if normed {
 		l.Gains, gains = random(t, dev, engine.F32, l.Columns)
@@ -182,7 +183,7 @@ func TestMatrixAboveTheBindingLimit(t *testing.T) {
 
 	// Row r holds r in its last column, and zeros before.
 	uploader := Uploader{Device: dev}
-	matrix, err := uploader.Matrix(t.Context(), engine.F32, rows, columns, func(first int, data []byte) error {
+	matrix, err := uploader.Matrix(t.Context(), codec.F32, rows, columns, func(first int, data []byte) error {
 		clear(data)
 		for r := range len(data) / (4 * columns) {
 			kernel.As[float32](data)[(r+1)*columns-1] = float32(first + r)
@@ -210,7 +211,7 @@ func TestLookUp(t *testing.T) {
 	table, values := random(t, dev, engine.F16, 9, columns)
 	p := newTestPass(t, dev, tilingFor(kernel.Profile(dev)))
 	out := p.Floats(3, columns)
-	p.LookUp(Matrix{[]*engine.Tensor{table}, 9, columns}, p.Rec.Input(&Indices{8, 0, 8}), out)
+	p.LookUp(MatrixOf(table), p.Rec.Input(&Indices{8, 0, 8}), out)
 	require.NoError(t, p.Rec.Submit(t.Context()))
 	assert.Equal(t, slices.Concat(values[8*columns:], values[:columns], values[8*columns:]), enginetest.Floats(t, out))
 }

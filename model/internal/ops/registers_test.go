@@ -8,7 +8,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/vkattn/vkattn/engine"
+	"github.com/vkattn/vkattn/internal/codec"
 	"github.com/vkattn/vkattn/internal/harness/enginetest"
 	"github.com/vkattn/vkattn/internal/kernel"
 )
@@ -22,7 +22,7 @@ func TestKernelsFitTheirRegisters(t *testing.T) {
 	if matrices, ok := own.withMatrices(kernel.Profile(dev).Matrices); ok && kernel.Profile(dev).Matrices.Preferred {
 		tilings["matrices"] = matrices
 	}
-	fusion := fusionSpec{Type: engine.BF16, Norm: true, Bias: true, Activation: SiLU, Gated: true}
+	fusion := fusionSpec{weightsSpec: weightsSpec{codec.BF16, true}, Norm: true, Bias: true, Activation: SiLU, Gated: true}
 	for name, tiling := range tilings {
 		for _, tokens := range []int{1, 4, 16, 512} {
 			p := newTestPass(t, dev, tiling)

@@ -11,9 +11,19 @@ import (
 	"github.com/vkattn/vkattn/internal/kernel"
 )
 
-// ChooseTiling returns the fastest tiling that the precision allows. On a GPU,
-// where none has been seen to run, it must first agree with the portable one.
+// ChooseTiling returns the fastest tiling that the precision allows.
 func ChooseTiling(ctx context.Context, dev *engine.Device, precision attention.Precision) (Tiling, error) {
+	t, err := checkedTiling(ctx, dev, precision)
+	if err != nil {
+		return t, err
+	}
+	t.fastUnpack, err = kernel.FastUnpack(dev)
+	return t, err
+}
+
+// checkedTiling takes a GPU's tiling, which has never been seen to run, only if it
+// agrees with the portable one.
+func checkedTiling(ctx context.Context, dev *engine.Device, precision attention.Precision) (Tiling, error) {
 	p := kernel.Profile(dev)
 	own := tilingFor(p)
 	if p.ForCPU() || !own.shuffle {
@@ -58,7 +68,7 @@ func (t Tiling) sample(ctx context.Context, dev *engine.Device) (results []float
 		p.Rec.Fail(tensor.SetFloats(ctx, values))
 		return tensor
 	}
-	l := &Linear{Matrix: Matrix{[]*engine.Tensor{wave(rows, columns)}, rows, columns}, Gains: wave(columns), Residual: true}
+	l := &Linear{Matrix: MatrixOf(wave(rows, columns)), Gains: wave(columns), Residual: true}
 	outputs := []*engine.Tensor{wave(1, rows), wave(70, rows)}
 	for _, out := range outputs {
 		p.Apply(l, wave(out.Dim(0), columns), out)

@@ -32,10 +32,11 @@ func (t tile) rows() int {
 
 // A Tiling fits the kernels to a device.
 type Tiling struct {
-	lanes   int  // invocations that exchange values
-	shuffle bool // as one subgroup, rather than through shared memory
-	texels  bool
-	tile    func(lanes, tokens, columns int) tile
+	lanes      int  // invocations that exchange values
+	shuffle    bool // as one subgroup, rather than through shared memory
+	texels     bool
+	fastUnpack bool // see kernel.FastUnpack
+	tile       func(lanes, tokens, columns int) tile
 }
 
 // portableTiling needs nothing optional of a device.

@@ -3,8 +3,12 @@ package ops
 import (
 	"context"
 	"errors"
+	"fmt"
+	"slices"
 
 	"github.com/vkattn/vkattn/engine"
+	"github.com/vkattn/vkattn/internal/abi"
+	"github.com/vkattn/vkattn/internal/codec"
 	"github.com/vkattn/vkattn/internal/kernel"
 )
 
@@ -12,20 +16,42 @@ import (
 const uploadBytes = 2 << 20
 
 // An Activation is the function that follows a linear layer.
-type Activation uint8
+type Activation = abi.Activation
 
-// They have the same numbers in linear.glsl.
+// The activations.
 const (
-	Identity Activation = iota
-	ReLU
-	SiLU
-	GELUTanh
+	Identity = abi.Identity
+	ReLU     = abi.ReLU
+	SiLU     = abi.SiLU
+	GELUTanh = abi.GELUTanh
 )
 
-// A Matrix is a row-major table of weights, in parts that a device can bind.
+// A Matrix is a row-major table of weights, in parts that a device can bind. A
+// part's first axis counts its rows.
 type Matrix struct {
+	Codec         codec.Codec
 	Parts         []*engine.Tensor
 	Rows, Columns int
+}
+
+// MatrixOf returns an f32, f16 or bf16 tensor of rank 2 as a matrix.
+func MatrixOf(t *engine.Tensor) Matrix {
+	return Matrix{codec.Codec(t.Type()), []*engine.Tensor{t}, t.Dim(0), t.Dim(1)}
+}
+
+func (m Matrix) rowBytes() int64 { return m.Codec.RowBytes(m.Columns) }
+
+func (m Matrix) rowQuads() engine.Arg { return count("rowQuads", int(m.rowBytes()/codec.QuadBytes)) }
+
+// checkCodec checks that kernels can read rows of that many columns in c.
+func checkCodec(c codec.Codec, columns int) error {
+	if !c.HoldsWeights() {
+		return fmt.Errorf("%w: weights in %v, want %s", engine.ErrUnsupported, c, codec.Names(codec.Codec.HoldsWeights))
+	}
+	if unit := max(c.Definition().BlockElements, 8); columns%unit != 0 {
+		return fmt.Errorf("%w: a row of %d weights in %v, want a multiple of %d", engine.ErrUnsupported, columns, c, unit)
+	}
+	return nil
 }
 
 // A Linear is a matrix with what is fused around it.
@@ -46,23 +72,27 @@ func (l *Linear) Outputs() int {
 	return l.Rows
 }
 
-// A RowReader fills data with whole rows of a matrix, starting at row first.
+// A RowReader fills data with whole rows of a matrix, as files hold them,
+// starting at row first.
 type RowReader func(first int, data []byte) error
 
-// An Uploader moves matrices to a device, through one small buffer.
+// An Uploader moves matrices to a device, through small buffers.
 type Uploader struct {
-	Device *engine.Device
-	buffer []byte
+	Device       *engine.Device
+	read, packed []byte
 }
 
 // Matrix uploads what read gives. The caller closes the parts.
-func (u *Uploader) Matrix(ctx context.Context, t engine.DType, rows, columns int, read RowReader) (Matrix, error) {
-	m := Matrix{Rows: rows, Columns: columns}
-	for first, n := range runs(rows, partRows(u.Device, t, columns), rowGrain) {
-		part, err := u.Device.NewTensor(t, n, columns)
+func (u *Uploader) Matrix(ctx context.Context, c codec.Codec, rows, columns int, read RowReader) (Matrix, error) {
+	if err := checkCodec(c, columns); err != nil {
+		return Matrix{}, err
+	}
+	m := Matrix{Codec: c, Rows: rows, Columns: columns}
+	for first, n := range runs(rows, partRows(u.Device, c, columns), rowGrain) {
+		part, err := u.Device.NewTensor(engine.U8, n, int(m.rowBytes()))
 		if err == nil {
 			m.Parts = append(m.Parts, part)
-			err = u.fill(ctx, part, first, read)
+			err = u.fill(ctx, m, part, first, read)
 		}
 		if err != nil {
 			return Matrix{}, errors.Join(err, CloseAll(m.Parts))
@@ -71,30 +101,34 @@ func (u *Uploader) Matrix(ctx context.Context, t engine.DType, rows, columns int
 	return m, nil
 }
 
-func (u *Uploader) fill(ctx context.Context, part *engine.Tensor, partStart int, read RowReader) error {
-	rowBytes := part.Bytes() / int64(part.Dim(0))
-	for first, n := range runs(part.Dim(0), uploadBytes/rowBytes, 1) {
-		size := n * int(rowBytes)
-		if len(u.buffer) < size {
-			u.buffer = make([]byte, max(size, uploadBytes))
-		}
+func (u *Uploader) fill(ctx context.Context, m Matrix, part *engine.Tensor, partStart int, read RowReader) error {
+	for first, n := range runs(part.Dim(0), uploadBytes/m.rowBytes(), 1) {
 		view, err := part.Slice(first, first+n)
 		if err != nil {
 			return err
 		}
-		if err := read(partStart+first, u.buffer[:size]); err != nil {
+		u.read = resized(u.read, m.Codec.Bytes(n*m.Columns))
+		if err := read(partStart+first, u.read); err != nil {
 			return err
 		}
-		if err := view.Upload(ctx, u.buffer[:size]); err != nil {
+		rows := u.read
+		if m.Codec.NeedsPacking(m.Columns) {
+			u.packed = resized(u.packed, view.Bytes())
+			m.Codec.PackRows(u.packed, u.read, m.Columns)
+			rows = u.packed
+		}
+		if err := view.Upload(ctx, rows); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
+func resized(buffer []byte, size int64) []byte { return slices.Grow(buffer[:0], int(size))[:size] }
+
 // partRows returns how many rows of a matrix the device can bind at once.
-func partRows(dev *engine.Device, t engine.DType, columns int) int64 {
-	return min(kernel.BindingBytes(dev), dev.Info().Limits.AllocationBytes) / int64(columns*t.Size())
+func partRows(dev *engine.Device, c codec.Codec, columns int) int64 {
+	return min(kernel.BindingBytes(dev), dev.Info().Limits.AllocationBytes) / c.RowBytes(columns)
 }
 
 // CloseAll closes every tensor.

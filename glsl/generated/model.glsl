@@ -1,0 +1,10 @@
+// Code generated from internal/abi, which has the comments. DO NOT EDIT.
+#ifndef GENERATED_MODEL_GLSL
+#define GENERATED_MODEL_GLSL
+
+const uint IDENTITY = 0;
+const uint RELU = 1;
+const uint SILU = 2;
+const uint GELU_TANH = 3;
+
+#endif

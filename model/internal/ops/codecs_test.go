@@ -1,0 +1,79 @@
+package ops
+
+import (
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/vkattn/vkattn/engine"
+	"github.com/vkattn/vkattn/internal/codec"
+	"github.com/vkattn/vkattn/internal/harness/enginetest"
+	"github.com/vkattn/vkattn/internal/kernel"
+)
+
+// randomMatrix uploads blocks of random bytes, each drawn until its values are
+// moderate, and returns the values too.
+func randomMatrix(t *testing.T, dev *engine.Device, c codec.Codec, rows, columns int) (Matrix, []float32) {
+	d, source := c.Definition(), rand.NewChaCha8([32]byte{byte(c)})
+	immoderate := func(x float32) bool { return x != 0 && !(math.Abs(float64(x)) > 0x1p-30 && math.Abs(float64(x)) < 16) }
+	data, values := make([]byte, c.Bytes(rows*columns)), make([]float32, rows*columns)
+	for i := range len(data) / d.BlockBytes {
+		block, widened := data[i*d.BlockBytes:][:d.BlockBytes], values[i*d.BlockElements:][:d.BlockElements]
+		for drawn := false; !drawn; drawn = !slices.ContainsFunc(widened, immoderate) {
+			_, _ = source.Read(block)
+			d.Weights.Widen(widened, block)
+		}
+	}
+	uploader := Uploader{Device: dev}
+	m, err := uploader.Matrix(t.Context(), c, rows, columns, func(first int, dst []byte) error {
+		copy(dst, data[c.Bytes(first*columns):])
+		return nil
+	})
+	require.NoError(t, err)
+	t.Cleanup(func() { assert.NoError(t, CloseAll(m.Parts)) })
+	return m, values
+}
+
+func TestEveryCodecWidensAsItsReference(t *testing.T) {
+	const rows = 10
+	dev := enginetest.Device(t)
+	fast, err := kernel.FastUnpack(dev)
+	require.NoError(t, err)
+	for _, c := range codec.Where(codec.Codec.HoldsWeights) {
+		columns := 3 * max(c.Definition().BlockElements, 56)
+		columns = kernel.RoundUp(columns, c.Definition().BlockElements)
+		matrix, weights := randomMatrix(t, dev, c, rows, columns)
+		for _, fastUnpack := range slices.Compact([]bool{false, fast}) {
+			t.Run(fmt.Sprintf("%v, fast unpack %v", c, fastUnpack), func(t *testing.T) {
+				tiling := tilingFor(kernel.Profile(dev))
+				tiling.fastUnpack = fastUnpack
+				p, l := newTestPass(t, dev, tiling), &Linear{Matrix: matrix}
+				in, x := random(t, dev, engine.F32, 1, columns)
+				found, out := p.Floats(2, columns), p.Floats(1, rows)
+				p.LookUp(matrix, p.Rec.Input(&Indices{rows - 1, 0}), found)
+				p.Apply(l, in, out)
+				require.NoError(t, p.Rec.Submit(t.Context()))
+				assert.Equal(t, slices.Concat(weights[(rows-1)*columns:], weights[:columns]), enginetest.Floats(t, found))
+				assert.InDeltaSlice(t, linearReference(l, weights, nil, nil, x, make([]float32, rows)), enginetest.Floats(t, out), 1e-3)
+			})
+		}
+	}
+}
+
+func TestMatrixThatNoKernelReadsIsRefused(t *testing.T) {
+	dev := enginetest.Device(t)
+	uploader := Uploader{Device: dev}
+	_, err := uploader.Matrix(t.Context(), codec.E4M3, 8, 8, nil)
+	require.ErrorIs(t, err, engine.ErrUnsupported)
+	_, err = uploader.Matrix(t.Context(), codec.F16, 8, 12, nil)
+	require.ErrorIs(t, err, engine.ErrUnsupported)
+
+	p := newTestPass(t, dev, portableTiling())
+	p.LookUp(Matrix{Parts: []*engine.Tensor{p.Floats(1, 8)}, Rows: 1, Columns: 8}, p.Rec.Input(&Indices{0}), p.Floats(1, 8))
+	assert.ErrorIs(t, p.Rec.Err(), engine.ErrUnsupported)
+}
