@@ -2,9 +2,12 @@ package tokenizer
 
 import (
 	"fmt"
+	"maps"
+	"slices"
 	"sync"
+	"time"
 
-	"github.com/ardanlabs/jinja"
+	"github.com/vkattn/vkattn/model/tokenizer/internal/template"
 )
 
 // Message is one turn of a conversation. It is plain data, which goroutines may share to read.
@@ -16,60 +19,90 @@ type Message struct {
 // RenderChat returns the prompt that asks the model for the next assistant message. It spells out
 // all the special tokens it needs, so encode it WithoutSpecial.
 //
-// vars, which may be nil, sets or overrides the template's variables, such as enable_thinking or
-// add_generation_prompt. Its values are those that encoding/json decodes into an any, or ints.
-// A template may have up to 128 KiB. It is a program, and runs without a limit on time or memory.
-func (t *Tokenizer) RenderChat(messages []Message, vars map[string]any) (prompt string, err error) {
-	defer func() {
-		if failure := recover(); failure != nil {
-			prompt, err = "", fmt.Errorf("%w: %v", ErrTemplate, failure)
+// vars, which may be nil, sets or overrides the template's variables, such as enable_thinking. As
+// in transformers' apply_chat_template, these have a meaning of their own:
+//
+//   - "tools" and "documents" are lists of objects.
+//   - "messages" replaces the messages, for turns with tool calls or content parts.
+//   - "chat_template" names one of the model's templates. Without it the template is "tool_use" if
+//     there are tools and the model has one, and otherwise "default".
+//   - "add_generation_prompt" false leaves out the start of the assistant's message.
+//   - "continue_final_message" true ends the prompt inside the last message.
+//
+// A template sees each value as its JSON. Structs and json.RawMessage keep the order of their keys,
+// maps are sorted, and a whole float64 is an integer. A value without JSON gives ErrTemplate.
+//
+// A template may have up to 128 KiB and cannot read files. One that loops or recurses too long, or
+// makes a text above 64 MiB, gives ErrTemplate.
+func (t *Tokenizer) RenderChat(messages []Message, vars map[string]any) (string, error) {
+	turns := make([]template.Turn, len(messages))
+	for i, message := range messages {
+		turns[i] = template.Turn(message)
+	}
+	values := map[string]template.Value{"messages": template.Messages(turns)}
+	for role, token := range t.chat.tokens {
+		values[role] = template.Text(token)
+	}
+	for name, v := range vars {
+		value, err := template.ValueOf(v)
+		if err != nil {
+			return "", fmt.Errorf("%w: the variable %s: %w", ErrTemplate, name, err)
 		}
-	}()
-	template, err := t.chat.compile()
+		values[name] = value
+	}
+
+	compile, err := t.chat.choose(values)
 	if err != nil {
 		return "", err
 	}
-	if len(messages) == 0 {
-		return "", fmt.Errorf("%w: the conversation has no messages", ErrTemplate)
+	compiled, err := compile()
+	if err != nil {
+		return "", fmt.Errorf("%w: %w", ErrTemplate, err)
 	}
-	turns := make([]jinja.Value, len(messages))
-	for i, message := range messages {
-		turns[i] = jinja.NewDict() // unlike a map, it keeps the order of its keys
-		turns[i].AsDict().Set("role", jinja.NewString(message.Role))
-		turns[i].AsDict().Set("content", jinja.NewString(message.Content))
-	}
-	values := map[string]jinja.Value{
-		"messages": jinja.NewList(turns), "add_generation_prompt": jinja.NewBool(true),
-		"tools": jinja.None(), "documents": jinja.None(), macroGuardName: macroGuard(),
-	}
-	for role, token := range t.chat.named {
-		values[role] = jinja.NewString(token)
-	}
-	for name, value := range vars {
-		values[name] = jinja.FromGoValue(value)
-	}
-	if prompt, err = template.RenderValues(values); err != nil {
+	prompt, err := compiled.RenderChat(values, time.Now())
+	if err != nil {
 		return "", fmt.Errorf("%w: %w", ErrTemplate, err)
 	}
 	return prompt, nil
 }
 
-// chatTemplate compiles on first use, so that a broken template does not stop plain prompts.
-type chatTemplate struct {
-	compile func() (*jinja.Template, error)
-	named   map[string]string
+// lazyTemplate compiles on first use, so that a broken template does not stop plain prompts.
+type lazyTemplate func() (*template.Template, error)
+
+// chatTemplates are a model's templates by name, and the tokens that they see as variables.
+type chatTemplates struct {
+	byName map[string]lazyTemplate
+	tokens map[string]string
 }
 
-func newChatTemplate(c *config) chatTemplate {
-	source := string(c.Template)
-	return chatTemplate{named: c.named, compile: sync.OnceValues(func() (*jinja.Template, error) {
-		if source == "" {
-			return nil, fmt.Errorf("%w: there is no chat_template.jinja, and no default chat_template in tokenizer_config.json", ErrNoTemplate)
+func newChatTemplates(c *config) chatTemplates {
+	chat := chatTemplates{byName: map[string]lazyTemplate{}, tokens: maps.Clone(c.extra)}
+	maps.Copy(chat.tokens, c.named)
+	for name, source := range c.Templates {
+		if source != "" {
+			chat.byName[name] = sync.OnceValues(func() (*template.Template, error) { return template.Compile(source) })
 		}
-		template, err := compileTemplate(source)
-		if err != nil {
-			return nil, fmt.Errorf("%w: %w", ErrTemplate, err)
-		}
-		return template, nil
-	})}
+	}
+	return chat
+}
+
+func (c chatTemplates) choose(values map[string]template.Value) (lazyTemplate, error) {
+	if len(c.byName) == 0 {
+		return nil, fmt.Errorf("%w: there is no chat_template.jinja, and no chat_template in tokenizer_config.json", ErrNoTemplate)
+	}
+	given := func(name string) bool { return !values[name].IsUndefined() && !values[name].IsNone() }
+	name := defaultTemplate
+	switch {
+	case values["chat_template"].IsString():
+		name = values["chat_template"].AsString()
+	case given("chat_template"):
+		return nil, fmt.Errorf("%w: the variable chat_template must be a template's name", ErrTemplate)
+	case given("tools") && c.byName["tool_use"] != nil:
+		name = "tool_use"
+	}
+	if c.byName[name] == nil {
+		return nil, fmt.Errorf("%w named %q; the variable chat_template can name one of %q",
+			ErrNoTemplate, name, slices.Sorted(maps.Keys(c.byName)))
+	}
+	return c.byName[name], nil
 }

@@ -1,6 +1,9 @@
 package tokenizer_test
 
 import (
+	"encoding/json"
+	"errors"
+	"math"
 	"strings"
 	"testing"
 
@@ -70,6 +73,7 @@ func TestChatErrors(t *testing.T) {
 	for template, message := range map[string]string{
 		"one\n{{ two":                "line 2: {{ is not closed",
 		strings.Repeat("x", 200_000): "limit",
+		"{{ 'a' * 100000000 }}":      "limit of 64 MiB",
 		"{% if true %}":              "if",
 		"{{ messages | shuffle }}":   "shuffle",
 		"{% include 'other' %}":      "include",
@@ -81,18 +85,69 @@ func TestChatErrors(t *testing.T) {
 	}
 }
 
-func FuzzCompileTemplate(f *testing.F) {
-	for _, c := range readJSON[[]struct{ Template string }](f, "chat.json") {
-		f.Add(c.Template)
+func TestConversationsMatchTransformers(t *testing.T) {
+	type call struct {
+		Vars          map[string]json.RawMessage
+		Prompt, Error string
 	}
-	f.Fuzz(func(t *testing.T, template string) {
-		dir := folder(t, map[string]string{
-			"tokenizer.json":      `{"model": {"vocab": {"a": 0}, "merges": []}}`,
-			"chat_template.jinja": " " + template,
-		})
-		// Without messages the template is compiled but not run, so it cannot loop.
-		_, err := load(t, dir).RenderChat(nil, nil)
+	type model struct {
+		Name  string
+		Files map[string]string
+		Calls []call
+	}
+	for _, m := range readJSON[[]model](t, "conversations.json") {
+		tok := loadWith(t, m.Files)
+		for _, c := range m.Calls {
+			t.Run(m.Name, func(t *testing.T) {
+				vars := map[string]any{}
+				for name, value := range c.Vars {
+					vars[name] = value
+				}
+				prompt, err := tok.RenderChat(nil, vars)
+				if c.Error != "" {
+					require.True(t, errors.Is(err, tokenizer.ErrTemplate) || errors.Is(err, tokenizer.ErrNoTemplate), "%s: %v", toJSON(t, vars), err)
+					return
+				}
+				require.NoError(t, err, toJSON(t, vars))
+				assert.Equal(t, c.Prompt, prompt)
+			})
+		}
+	}
+}
+
+func TestGoValuesAreTheirJSON(t *testing.T) {
+	type function struct {
+		Name       string          `json:"name"`
+		About      string          `json:"description,omitempty"`
+		Parameters json.RawMessage `json:"parameters"`
+		Private    string          `json:"-"`
+	}
+	tok := loadWith(t, map[string]string{"chat_template.jinja": "{{ x|tojson }}"})
+	hello := []tokenizer.Message{{Role: "user", Content: "Hello"}}
+	for want, x := range map[string]any{
+		`[{"name": "a<b & é", "parameters": {"z": 1.0, "a": 1}}]`: []*function{{Name: "a<b & é", Parameters: []byte(`{"z":1.0,"a":1}`), Private: "p"}},
+		`[2, 0.5, 1000000, 12345678901, 1e-07]`:                   []float64{2, 0.5, 1e6, 12345678901, 1e-7},
+		`[7, 18446744073709551615, 0.1, 2.0, null]`:               []any{int8(7), uint64(math.MaxUint64), float32(0.1), json.Number("2.0"), nil},
+		`{"a": true, "b": false}`:                                 map[string]bool{"b": false, "a": true},
+	} {
+		prompt, err := tok.RenderChat(hello, map[string]any{"x": x})
+		require.NoError(t, err)
+		assert.Equal(t, want, prompt)
+	}
+
+	cycle := map[string]any{}
+	cycle["self"] = cycle
+	deep := json.RawMessage(strings.Repeat("[", 200) + strings.Repeat("]", 200))
+	for _, x := range []any{make(chan int), func() {}, math.NaN(), json.RawMessage(`{"a":`), cycle, deep} {
+		_, err := tok.RenderChat(hello, map[string]any{"x": x})
 		require.ErrorIs(t, err, tokenizer.ErrTemplate)
-		require.NotContains(t, err.Error(), "runtime error")
-	})
+		require.ErrorContains(t, err, "the variable x")
+	}
+}
+
+func TestUnknownTemplateNameListsTheOthers(t *testing.T) {
+	tok := loadWith(t, map[string]string{"chat_template.jinja": "a", "additional_chat_templates/rag.jinja": "b"})
+	_, err := tok.RenderChat([]tokenizer.Message{{Role: "user"}}, map[string]any{"chat_template": "tool_use"})
+	require.ErrorIs(t, err, tokenizer.ErrNoTemplate)
+	require.ErrorContains(t, err, `["default" "rag"]`)
 }

@@ -1,6 +1,7 @@
 package tokenizer_test
 
 import (
+	"encoding/json"
 	"fmt"
 	"log"
 
@@ -54,4 +55,32 @@ func ExampleTokenizer_RenderChat() {
 	// <|im_start|>user
 	// Hello<|im_end|>
 	// <|im_start|>assistant
+}
+
+func ExampleTokenizer_RenderChat_tools() {
+	tok, err := tokenizer.Load("testdata/qwen")
+	if err != nil {
+		log.Fatal(err)
+	}
+	type tool struct {
+		Name       string          `json:"name"`
+		Parameters json.RawMessage `json:"parameters"`
+	}
+	prompt, err := tok.RenderChat(nil, map[string]any{
+		"tools": []tool{{Name: "forecast", Parameters: []byte(`{"type":"object","properties":{}}`)}},
+		"messages": json.RawMessage(`[
+			{"role": "user", "content": "Is it wet?"},
+			{"role": "assistant", "tool_calls": [{"name": "forecast", "arguments": {}}]},
+			{"role": "tool", "content": "Rain"}]`),
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Print(prompt)
+	// Output:
+	// tools: [{"name": "forecast", "parameters": {"type": "object", "properties": {}}}]
+	// user: Is it wet?
+	// assistant: [{"name": "forecast", "arguments": {}}]
+	// tool: Rain
+	// assistant:
 }

@@ -11,10 +11,12 @@ import (
 	"os"
 	"slices"
 	"strings"
+
+	"github.com/vkattn/vkattn/internal/pyjson"
 )
 
 // Load reads tokenizer.json from a model's folder, and tokenizer_config.json,
-// special_tokens_map.json and chat_template.jinja if they are there.
+// special_tokens_map.json, chat_template.jinja and additional_chat_templates if they are there.
 func Load(dir string) (*Tokenizer, error) {
 	t, err := load(os.DirFS(cmp.Or(dir, ".")))
 	if err == nil {
@@ -78,7 +80,7 @@ func load(folder fs.FS) (*Tokenizer, error) {
 		return nil, err
 	}
 
-	t := &Tokenizer{chat: newChatTemplate(config), special: map[int32]bool{}}
+	t := &Tokenizer{chat: newChatTemplates(config), special: map[int32]bool{}}
 	var vocab map[string]int32
 	if t.model, vocab, err = file.Model.build(); err != nil {
 		return nil, err
@@ -136,28 +138,31 @@ func (t *Tokenizer) setVocabulary(vocab map[string]int32, added []addedToken) er
 	return nil
 }
 
-// readText returns a file without its byte-order mark.
-func readText(folder fs.FS, name string) ([]byte, error) {
+func readFile(folder fs.FS, name string) ([]byte, error) {
 	data, err := fs.ReadFile(folder, name)
-	switch {
-	case err != nil:
-		return nil, err
-	case bytes.HasPrefix(data, []byte("version https://git-lfs")):
+	if bytes.HasPrefix(data, []byte("version https://git-lfs")) {
 		return nil, fmt.Errorf("%s is a Git LFS pointer; run \"git lfs pull\" in its folder", name)
-	case bytes.HasPrefix(data, []byte("\xFF\xFE")), bytes.HasPrefix(data, []byte("\xFE\xFF")):
-		return nil, fmt.Errorf("%s is UTF-16; save it as UTF-8", name)
 	}
-	return bytes.TrimPrefix(data, []byte("\uFEFF")), nil
+	return data, err
+}
+
+// readText returns a file without its byte-order mark.
+func readText(folder fs.FS, name string) (string, error) {
+	data, err := readFile(folder, name)
+	if bytes.HasPrefix(data, []byte("\xFF\xFE")) || bytes.HasPrefix(data, []byte("\xFE\xFF")) {
+		return "", fmt.Errorf("%s is UTF-16; save it as UTF-8", name)
+	}
+	return strings.TrimPrefix(string(data), "\uFEFF"), err
 }
 
 func readJSON(folder fs.FS, name string, value any) error {
-	data, err := readText(folder, name)
+	data, err := readFile(folder, name)
 	if err != nil {
 		return err
 	}
-	err = json.Unmarshal(data, value)
-	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
-		return fmt.Errorf("%s, line %d: %w", name, 1+strings.Count(string(data[:syntax.Offset]), "\n"), err)
+	err = pyjson.Unmarshal(data, value)
+	if errors.As(err, new(*json.SyntaxError)) {
+		return fmt.Errorf("%s, %w", name, err) // it starts with the line
 	}
 	if err != nil {
 		return fmt.Errorf("%s: %w", name, err)

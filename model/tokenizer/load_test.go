@@ -29,6 +29,17 @@ func TestByteOrderMarkAndCRLF(t *testing.T) {
 	checkCases(t, load(t, dir), readJSON[[]textCase](t, "t5", "cases.json"))
 }
 
+func TestJSONAsPythonWritesIt(t *testing.T) {
+	tok := load(t, folder(t, map[string]string{
+		"tokenizer.json":          `{"unused": NaN, "model": {"vocab": {"NaN": 0}, "merges": []}}`,
+		"tokenizer_config.json":   `{"model_max_length": Infinity, "chat_template": "{{ eos_token }} Infinity"}`,
+		"special_tokens_map.json": `{"eos_token": "NaN", "unused": [-Infinity]}`,
+	}))
+	prompt, err := tok.RenderChat([]tokenizer.Message{{Role: "user"}}, nil)
+	require.NoError(t, err)
+	assert.Equal(t, "NaN Infinity", prompt)
+}
+
 func TestConfigAddsTokens(t *testing.T) {
 	tok := load(t, folder(t, map[string]string{
 		"tokenizer.json":        `{"model": {"vocab": {"a": 0, "<e>": 1}, "merges": []}}`,
@@ -85,10 +96,10 @@ func TestBadComponentsAreNamed(t *testing.T) {
 
 func TestBadFilesAreNamed(t *testing.T) {
 	for content, message := range map[string]string{
-		"":                 "tokenizer.json, line 1",
-		"{\n\n  \"model\"": "tokenizer.json, line 3",
-		"{}":               "no model",
-		"\xFF\xFE{\x00":    "UTF-16",
+		"":                   "tokenizer.json, line 1",
+		"{\n\n  \"model\"":   "tokenizer.json, line 3",
+		"{}":                 "no model",
+		"\xFF\xFE{\x00}\x00": "no model",
 		"version https://git-lfs.github.com/spec/v1\n": "Git LFS pointer",
 	} {
 		_, err := tokenizer.Load(folder(t, map[string]string{"tokenizer.json": content}))
@@ -98,6 +109,10 @@ func TestBadFilesAreNamed(t *testing.T) {
 	_, err := tokenizer.Load(t.TempDir())
 	require.ErrorIs(t, err, fs.ErrNotExist)
 	require.ErrorContains(t, err, "tokenizer.json")
+
+	_, err = tokenizer.Load(folder(t, map[string]string{"tokenizer.json": "{}", "chat_template.jinja": "\xFF\xFE{\x00"}))
+	require.ErrorIs(t, err, tokenizer.ErrFormat)
+	require.ErrorContains(t, err, "chat_template.jinja is UTF-16")
 }
 
 func FuzzLoad(f *testing.F) {

@@ -57,7 +57,7 @@ type Tokenizer struct {
 	tokens  map[int32]string
 	special map[int32]bool
 	decoder decoder
-	chat    chatTemplate
+	chat    chatTemplates
 }
 
 // model cuts one word into tokens.
