@@ -2,6 +2,7 @@ package model
 
 import (
 	"cmp"
+	"container/list"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/vkattn/vkattn/engine"
 	"github.com/vkattn/vkattn/internal/kernel"
+	"github.com/vkattn/vkattn/model/internal/network"
 	"github.com/vkattn/vkattn/paged"
 )
 
@@ -31,7 +33,8 @@ type GeneratorConfig struct {
 	Blocks int
 	Bytes  int64
 	// StepTokens is the most tokens in one step, up to 16,384; 256 by default. A longer prompt
-	// goes in chunks, and the requests that are decoding get a token with each.
+	// goes in chunks, and the requests that are decoding get a token with each. The
+	// activations take memory in proportion to it.
 	StepTokens int
 }
 
@@ -58,7 +61,7 @@ type Stats struct {
 	Cache            paged.Stats
 	PeakBlocks       int   // the most that Cache.Used has been
 	Running, Waiting int   // requests
-	Steps            int64 // runs of the decoder
+	Steps            int64 // forward passes of the decoder
 	Computed         int64 // tokens that went through the decoder
 	Generated        int64 // tokens given to callers
 	Preemptions      int64 // times that a request gave up its blocks, to compute them again later
@@ -76,7 +79,7 @@ type Holding struct {
 // A Generator runs requests in shared batches, which they join and leave between
 // steps. Goroutines may share it. It submits to the device from a goroutine of its own.
 type Generator struct {
-	model      *Model
+	network    *network.Network
 	cache      *paged.Cache
 	stepTokens int
 	wake       chan struct{}
@@ -84,39 +87,48 @@ type Generator struct {
 	stopped    chan struct{}
 
 	// The scheduler's own.
-	step   step
+	runner *network.Runner
 	shares []share
 	full   bool // the pool ran out, and no request has left since
 
-	mu               sync.Mutex
-	waiting, running []*job // oldest first; only the scheduler changes running
-	stats            Stats
-	closed           bool
+	mu      sync.Mutex
+	running []*job    // oldest first; only the scheduler changes it
+	waiting list.List // of jobs that are younger still, oldest first
+	stats   Stats
+	closed  bool
 }
 
 var errClosed = fmt.Errorf("%w: the generator", engine.ErrClosed)
 
-// NewGenerator allocates a cache for the model. Close the generator before the model.
+// NewGenerator allocates a cache and activations for the model. Close the generator before the model.
 func (m *Model) NewGenerator(config GeneratorConfig) (*Generator, error) {
+	n := m.network
+	if err := n.Err(); err != nil {
+		return nil, err
+	}
 	if config.StepTokens < 0 || config.StepTokens > maxStepTokens {
 		return nil, fmt.Errorf("%w: StepTokens is %d, want 0 to %d", engine.ErrInvalid, config.StepTokens, maxStepTokens)
 	}
 	pool := paged.Config{
-		Layers: m.layers, KVHeads: m.kvHeads, HeadDim: m.headDim, Windows: m.windows,
+		Layers: n.Layers, KVHeads: n.Heads.KV, HeadDim: n.Heads.Dim, Windows: n.Windows,
 		Type: config.CacheType, BlockSize: cmp.Or(config.BlockSize, defaultBlockSize), Blocks: config.Blocks, Bytes: config.Bytes,
 	}
 	if pool.Blocks == 0 && pool.Bytes == 0 {
 		pool.Blocks = kernel.CeilDiv(defaultCacheTokens, max(pool.BlockSize, 1))
 	}
-	cache, err := paged.New(m.dev, pool)
+	cache, err := paged.New(n.Device, pool)
 	if err != nil {
 		return nil, err
 	}
+	stepTokens := cmp.Or(config.StepTokens, defaultStepTokens)
+	runner, err := n.NewRunner(cache, stepTokens, maxLogitRows)
+	if err != nil {
+		return nil, errors.Join(err, cache.Close())
+	}
 	ctx, stop := context.WithCancelCause(context.Background())
 	g := &Generator{
-		model: m, cache: cache, stepTokens: cmp.Or(config.StepTokens, defaultStepTokens),
+		network: n, cache: cache, runner: runner, stepTokens: stepTokens,
 		wake: make(chan struct{}, 1), stop: stop, stopped: make(chan struct{}),
-		step: step{model: m, cache: cache, pass: m.newPass()},
 	}
 	go g.schedule(ctx)
 	return g, nil
@@ -129,10 +141,11 @@ func (g *Generator) Close() error {
 	g.closed = true
 	g.mu.Unlock()
 	g.stop(errClosed)
-	if <-g.stopped; again {
+	<-g.stopped
+	if again {
 		return nil
 	}
-	return errors.Join(g.step.pass.Close(), g.cache.Close())
+	return errors.Join(g.runner.Close(), g.cache.Close())
 }
 
 // Generate runs a request when the sequence is ranged over, and yields the new
@@ -163,7 +176,7 @@ func (g *Generator) Start(ctx context.Context, requests ...Request) ([]iter.Seq2
 	}
 	jobs, streams := make([]*job, len(requests)), make([]iter.Seq2[int32, error], len(requests))
 	for i, r := range requests {
-		jobs[i] = newJob(ctx, g.model, r)
+		jobs[i] = newJob(ctx, g.network, r)
 		streams[i] = jobs[i].stream
 	}
 	if err := g.enqueue(jobs...); err != nil {
@@ -175,14 +188,13 @@ func (g *Generator) Start(ctx context.Context, requests ...Request) ([]iter.Seq2
 // Score returns the natural log-probability of each token of ids but the first,
 // given those before it. The model must be a decoder alone.
 func (g *Generator) Score(ctx context.Context, ids []int32) ([]float64, error) {
-	if g.model.cross != nil {
-		return nil, fmt.Errorf("%w: scoring a text needs a decoder-only model, and this is %s", ErrUnsupported, g.model.architecture)
+	if g.network.Answers() {
+		return nil, fmt.Errorf("%w: scoring a text needs a decoder-only model, and this is %s", ErrUnsupported, g.network.Family)
 	}
 	if err := g.check(Request{Prompt: ids}); err != nil || len(ids) == 1 {
 		return nil, err
 	}
-	j := newJob(ctx, g.model, Request{Prompt: ids[:len(ids)-1]})
-	j.targets = slices.Clone(ids[1:])
+	j := newScoringJob(ctx, g.network, ids)
 	if err := g.enqueue(j); err != nil {
 		return nil, err
 	}
@@ -197,7 +209,7 @@ func (g *Generator) Stats() Stats {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	stats := g.stats
-	stats.Cache, stats.Running, stats.Waiting = g.cache.Stats(), len(g.running), len(g.waiting)
+	stats.Cache, stats.Running, stats.Waiting = g.cache.Stats(), len(g.running), g.waiting.Len()
 	return stats
 }
 
@@ -221,24 +233,26 @@ func (g *Generator) enqueue(jobs ...*job) error {
 		}
 		return errClosed
 	}
-	g.waiting = append(g.waiting, jobs...)
+	for _, j := range jobs {
+		g.wait(j, g.waiting.PushBack)
+	}
 	signal(g.wake)
 	return nil
 }
 
 func (g *Generator) check(r Request) error {
-	m, pool := g.model, g.cache.Config()
-	mostBeams := min(g.stepTokens, maxLogitRows, m.vocabulary/candidatesPerBeam(m.endTokens))
-	outside := slices.IndexFunc(r.Prompt, func(id int32) bool { return id < 0 || int(id) >= m.vocabulary })
+	n, pool := g.network, g.cache.Config()
+	mostBeams := min(g.stepTokens, maxLogitRows, n.Vocabulary/candidatesPerBeam(n.EndTokens))
+	outside := slices.IndexFunc(r.Prompt, func(id int32) bool { return id < 0 || int(id) >= n.Vocabulary })
 	switch {
 	case len(r.Prompt) == 0:
 		return fmt.Errorf("%w: the prompt is empty", engine.ErrInvalid)
-	case len(r.Prompt) > m.context:
-		return fmt.Errorf("%w: the prompt has %d tokens, and the model's context holds %d", engine.ErrInvalid, len(r.Prompt), m.context)
+	case len(r.Prompt) > n.Context:
+		return fmt.Errorf("%w: the prompt has %d tokens, and the model's context holds %d", engine.ErrInvalid, len(r.Prompt), n.Context)
 	case outside >= 0:
 		return fmt.Errorf("%w: token %d of the prompt is %d, outside the vocabulary of ids 0 to %d",
-			engine.ErrInvalid, outside+1, r.Prompt[outside], m.vocabulary-1)
-	case len(r.Prompt) > pool.Blocks*pool.BlockSize && slices.Contains(m.windows, 0):
+			engine.ErrInvalid, outside+1, r.Prompt[outside], n.Vocabulary-1)
+	case len(r.Prompt) > pool.Blocks*pool.BlockSize && slices.Contains(n.Windows, 0):
 		return fmt.Errorf("%w: the prompt has %d tokens, and the whole cache holds %d", paged.ErrOutOfBlocks, len(r.Prompt), pool.Blocks*pool.BlockSize)
 	case r.MaxTokens < 0:
 		return fmt.Errorf("%w: MaxTokens is %d, want 0 or more", engine.ErrInvalid, r.MaxTokens)

@@ -115,7 +115,7 @@ func TestBadConfigs(t *testing.T) {
 		`is "gpt2", want one of [llama mistral qwen2 qwen3 t5]`: {"model_type": "gpt2"},
 		"LlamaForSequenceClassification":                        {"architectures": []string{"LlamaForSequenceClassification"}},
 		"quantization_config":                                   {"quantization_config": object{"bits": 4}},
-		`rope_type is "yarn"`:                                   {"rope_parameters": object{"rope_type": "yarn"}},
+		`rope_type is "axial"`:                                  {"rope_parameters": object{"rope_type": "axial"}},
 		"mrope_section":                                         {"rope_parameters": object{"mrope_section": []int{1, 3}}},
 		"partial_rotary_factor = 0.5":                           {"partial_rotary_factor": 0.5},
 		`activation "gelu"`:                                     {"hidden_act": "gelu"},

@@ -1,6 +1,7 @@
 package model
 
 import (
+	"container/list"
 	"context"
 	"errors"
 	"fmt"
@@ -11,18 +12,19 @@ import (
 
 // A share is one job's part of a step.
 type share struct {
-	job       *job
-	firstLine int // among the step's sequences
-	firstRow  int // among the step's wanted tokens
-	rows      int
+	job                      *job
+	firstSequence, sequences int
+	firstRow, rows           int // of logits
 }
 
 // schedule runs steps until ctx ends. Older jobs come first: they get the tokens
-// of a step, and the youngest gives way when the pool is full.
+// of a step, and the youngest gives way when the pool is full. It looks only at the
+// running jobs and the head of the queue, so the queue's length costs nothing.
 func (g *Generator) schedule(ctx context.Context) {
 	defer close(g.stopped)
 	for ctx.Err() == nil {
-		if g.dropJobs(func(j *job) error { return j.ctx.Err() }) > 0 {
+		g.dropRunning(func(j *job) error { return j.ctx.Err() })
+		if !g.idle() {
 			g.runStep(ctx)
 			continue
 		}
@@ -31,30 +33,35 @@ func (g *Generator) schedule(ctx context.Context) {
 		case <-ctx.Done():
 		}
 	}
-	g.dropJobs(func(*job) error { return errClosed })
+	g.dropRunning(func(*job) error { return errClosed })
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for g.waiting.Len() > 0 {
+		g.takeOldest().end(errClosed)
+	}
 }
 
-// dropJobs ends each job for which there is a reason, and returns how many remain.
-func (g *Generator) dropJobs(reason func(*job) error) (remaining int) {
+func (g *Generator) idle() bool {
 	g.mu.Lock()
-	jobs := slices.Concat(g.running, g.waiting)
-	g.mu.Unlock()
-	for _, j := range jobs {
+	defer g.mu.Unlock()
+	return len(g.running) == 0 && g.waiting.Len() == 0
+}
+
+// dropRunning ends each running job for which there is a reason.
+func (g *Generator) dropRunning(reason func(*job) error) {
+	for i := len(g.running) - 1; i >= 0; i-- {
+		j := g.running[i]
 		if err := reason(j); err != nil {
 			g.finish(j, err)
-		} else {
-			remaining++
 		}
 	}
-	return remaining
 }
 
-// finish frees a job's blocks, and then tells its reader.
+// finish frees a running job's blocks, and then tells its reader.
 func (g *Generator) finish(j *job, err error) {
-	j.release()
+	j.lines.release()
 	g.mu.Lock()
-	isJob := func(other *job) bool { return other == j }
-	g.running, g.waiting = slices.DeleteFunc(g.running, isJob), slices.DeleteFunc(g.waiting, isJob)
+	g.running = slices.DeleteFunc(g.running, func(other *job) bool { return other == j })
 	g.mu.Unlock()
 	g.full = false
 	if errors.Is(err, paged.ErrOutOfBlocks) {
@@ -64,11 +71,38 @@ func (g *Generator) finish(j *job, err error) {
 	j.end(err)
 }
 
+// wait queues a job with push. If its context ends there, it leaves by itself.
+// The caller holds g.mu.
+func (g *Generator) wait(j *job, push func(any) *list.Element) {
+	j.place = push(j)
+	j.stopWatching = context.AfterFunc(j.ctx, func() {
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		if j.place != nil {
+			g.leaveQueue(j)
+			j.end(j.ctx.Err())
+		}
+	})
+}
+
+// takeOldest empties the head of the queue. The caller holds g.mu.
+func (g *Generator) takeOldest() *job {
+	j := g.waiting.Front().Value.(*job)
+	j.stopWatching()
+	g.leaveQueue(j)
+	return j
+}
+
+func (g *Generator) leaveQueue(j *job) {
+	g.waiting.Remove(j.place)
+	j.place = nil
+}
+
 // preempt takes the youngest running job's blocks, and puts it first in the queue.
 func (g *Generator) preempt() {
 	last := len(g.running) - 1
 	j := g.running[last]
-	j.release()
+	j.lines.release()
 	g.full = true
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -76,21 +110,25 @@ func (g *Generator) preempt() {
 		g.stats.Preemptions++
 	}
 	j.held = Holding{}
-	g.running, g.waiting = slices.Delete(g.running, last, last+1), slices.Insert(g.waiting, 0, j)
+	g.running = slices.Delete(g.running, last, last+1)
+	g.wait(j, g.waiting.PushFront)
 }
 
-// admit starts the oldest waiting job, and reports whether there was one to start.
+// admit starts the oldest waiting job, and reports whether it could.
 func (g *Generator) admit(ctx context.Context) bool {
 	g.mu.Lock()
-	if len(g.waiting) == 0 || g.full && len(g.running) > 0 {
+	if g.waiting.Len() == 0 || g.full && len(g.running) > 0 || len(g.running) >= maxLogitRows {
 		g.mu.Unlock()
 		return false
 	}
-	j := g.waiting[0]
-	g.running, g.waiting = append(g.running, j), slices.Delete(g.waiting, 0, 1)
+	j := g.takeOldest()
+	g.running = append(g.running, j)
 	g.mu.Unlock()
 
-	err := j.acquire(ctx, g.cache)
+	err := j.ctx.Err()
+	if err == nil {
+		err = j.acquire(ctx, g.runner)
+	}
 	if errors.Is(err, paged.ErrOutOfBlocks) && len(g.running) > 1 {
 		g.preempt()
 	} else if err != nil {
@@ -101,34 +139,44 @@ func (g *Generator) admit(ctx context.Context) bool {
 
 // fill chooses up to room tokens for the next step.
 func (g *Generator) fill(ctx context.Context, room int) {
-	s := &g.step
-	s.clear()
+	step := g.runner
+	step.Clear()
 	g.shares = g.shares[:0]
-	for i := 0; len(s.ids) < room && len(s.wanted) < maxLogitRows && (i < len(g.running) || g.admit(ctx)); i++ {
-		share := share{job: g.running[i], firstLine: len(s.extents), firstRow: len(s.wanted)}
-		if !share.job.join(s, room-len(s.ids), maxLogitRows-len(s.wanted)) {
-			break
+	for i := 0; step.Tokens() < room && step.Rows() < maxLogitRows; i++ {
+		if i == len(g.running) && !g.admit(ctx) {
+			return
 		}
-		share.rows = len(s.wanted) - share.firstRow
-		g.shares = append(g.shares, share)
+		j := g.running[i]
+		most := step.Accepts(j.lines.seqs[0])
+		if most == 0 {
+			continue
+		}
+		s := share{job: j, firstSequence: step.Sequences(), firstRow: step.Rows()}
+		if !j.join(step, most, room-step.Tokens(), maxLogitRows-step.Rows()) {
+			return
+		}
+		s.sequences, s.rows = step.Sequences()-s.firstSequence, step.Rows()-s.firstRow
+		g.shares = append(g.shares, s)
 	}
 }
 
 // reserve fills a step and opens it, making room in the pool as needed.
 func (g *Generator) reserve(ctx context.Context) error {
-	for room := g.stepTokens; ; {
-		if g.fill(ctx, room); len(g.shares) == 0 {
+	step, room := g.runner, g.stepTokens
+	for {
+		g.fill(ctx, room)
+		if len(g.shares) == 0 {
 			return nil
 		}
-		err := g.step.open()
+		err := step.Open()
 		switch {
 		case !errors.Is(err, paged.ErrOutOfBlocks):
 			return err
 		case len(g.running) > 1:
 			g.preempt()
-		case len(g.step.ids) > len(g.step.extents):
+		case step.Tokens() > step.Sequences():
 			// Under a sliding window, shorter chunks need fewer blocks.
-			room, g.full = max(len(g.step.ids)/2, len(g.step.extents)), true
+			room, g.full = max(step.Tokens()/2, step.Sequences()), true
 		default:
 			return err
 		}
@@ -139,7 +187,7 @@ func (g *Generator) runStep(ctx context.Context) {
 	err := g.reserve(ctx)
 	if err == nil && len(g.shares) > 0 {
 		g.noteStep()
-		err = g.step.run(ctx)
+		err = g.runner.Run(ctx)
 	}
 	for _, share := range g.shares {
 		j := share.job
@@ -147,11 +195,12 @@ func (g *Generator) runStep(ctx context.Context) {
 			g.finish(j, causeOf(ctx, err))
 			continue
 		}
-		tokens, done, err := j.advance(&g.step, share.firstRow, share.rows)
+		tokens, done, err := j.advance(g.runner, share.firstRow, share.rows)
 		g.mu.Lock()
 		g.stats.Generated += int64(len(tokens))
 		g.mu.Unlock()
-		if j.emit(tokens); done || err != nil {
+		j.emit(tokens)
+		if done || err != nil {
 			g.finish(j, err)
 		}
 	}
@@ -163,18 +212,10 @@ func (g *Generator) noteStep() {
 	defer g.mu.Unlock()
 	g.stats.Steps++
 	g.stats.PeakBlocks = max(g.stats.PeakBlocks, g.cache.Stats().Used)
-	g.stats.Computed += int64(len(g.step.ids))
+	g.stats.Computed += int64(g.runner.Tokens())
 	for _, share := range g.shares {
-		held, entry := &share.job.held, g.step.self.Entry(share.firstLine)
-		held.Tokens, held.Blocks = entry.Seen+entry.New, held.Blocks[:0]
-		if g.step.cross != nil {
-			_, blocks := g.step.cross.Table(0, share.firstLine)
-			held.Blocks = append(held.Blocks, blocks...)
-		}
-		for i := range share.job.seqs {
-			_, blocks := g.step.self.Table(0, share.firstLine+i)
-			held.Blocks = append(held.Blocks, blocks...)
-		}
+		held := &share.job.held
+		held.Tokens, held.Blocks = g.runner.Held(share.firstSequence, share.sequences, held.Blocks[:0])
 	}
 }
 

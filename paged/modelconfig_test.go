@@ -60,7 +60,7 @@ func TestBadModelConfigNamesTheCause(t *testing.T) {
 		"{}":                          "num_hidden_layers",
 		`{"n_layer": 1}`:              "num_attention_heads",
 		`{"n_layer": 1, "n_head": 1}`: "head_dim",
-		`{"num_hidden_layers": "2"}`:  "string for num_hidden_layers",
+		`{"num_hidden_layers": "2"}`:  `num_hidden_layers is "2", want a value of type int`,
 		`{"n_layer": 2, "n_head": 1, "n_embd": 1, "layer_types": ["x"]}`: "1 layer_types for 2 layers",
 	} {
 		_, err := paged.ParseModelConfig([]byte(text))

@@ -1,4 +1,4 @@
-package model
+package family_test
 
 import (
 	"errors"
@@ -8,7 +8,14 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/vkattn/vkattn/internal/family"
+	"github.com/vkattn/vkattn/internal/hfconfig"
 )
+
+func parseConfig(model, generation []byte) (*family.Diagram, error) {
+	return family.Read(hfconfig.Parse("config.json", model), hfconfig.Parse("generation_config.json", generation))
+}
 
 func TestSlidingWindows(t *testing.T) {
 	const sizes = `{"vocab_size": 8, "hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 1, "num_hidden_layers": 2, `
@@ -21,13 +28,14 @@ func TestSlidingWindows(t *testing.T) {
 	} {
 		c, err := parseConfig([]byte(sizes+options), []byte("{}"))
 		require.NoError(t, err)
-		assert.Equal(t, want, c.windows, options)
+		assert.Equal(t, want, c.Windows, options)
 	}
 }
 
 func FuzzParseConfig(f *testing.F) {
-	paths, err := filepath.Glob("testdata/tiny/*/config.json")
+	paths, err := filepath.Glob("../../model/testdata/tiny/*/config.json")
 	require.NoError(f, err)
+	require.NotEmpty(f, paths)
 	for _, path := range paths {
 		data, err := os.ReadFile(path)
 		require.NoError(f, err)
@@ -36,10 +44,15 @@ func FuzzParseConfig(f *testing.F) {
 	f.Fuzz(func(t *testing.T, model, generation []byte) {
 		c, err := parseConfig(model, generation)
 		if err != nil {
-			require.True(t, errors.Is(err, ErrFormat) || errors.Is(err, ErrUnsupported), err)
+			require.True(t, errors.Is(err, hfconfig.ErrFormat) || errors.Is(err, hfconfig.ErrUnsupported), err)
 			return
 		}
-		require.Len(t, c.windows, c.layers)
-		require.Positive(t, min(c.vocabulary, c.context, c.hidden, c.inner, c.heads, c.kvHeads, c.headDim, c.layers))
+		require.Len(t, c.Windows, c.Layers)
+		require.Positive(t, min(c.Vocabulary, c.Context, c.Hidden, c.Heads.Query, c.Heads.KV, c.Heads.Dim, c.Layers))
+		for _, layer := range c.Decoder.Layers {
+			if feedForward, ok := layer.(family.FeedForward); ok {
+				require.Positive(t, feedForward.Inner)
+			}
+		}
 	})
 }

@@ -1,0 +1,118 @@
+package family
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/vkattn/vkattn/internal/abi"
+	"github.com/vkattn/vkattn/internal/hfconfig"
+)
+
+// A Diagram is a model as plain data. Its strings name modules as transformers
+// does: the module "lm_head" has the tensor "lm_head.weight".
+type Diagram struct {
+	Family string
+	Shape
+	Generation
+	Vocabulary int
+	Context    int     // the most tokens of a sequence
+	Hidden     int     // values of a token between layers
+	Epsilon    float32 // of every RMS norm
+
+	// Encoder is nil unless the decoder has [CrossAttention], which reads its output.
+	Encoder *Stack
+	Decoder Stack
+	// Output turns the decoder's output into logits.
+	Output Table
+	// OutputDivisor, unless it is zero, divides the decoder's output first.
+	OutputDivisor float32
+
+	// Prefix is what a checkpoint may add to any name, or leave out of it.
+	Prefix string
+	// Leftovers are the endings of tensors that old checkpoints hold to no effect.
+	Leftovers []string
+}
+
+// A Table is a matrix with a row for each token of the vocabulary. It lists the
+// modules that are tied to it, and the first that the checkpoint has is used.
+type Table []string
+
+// A Stack embeds tokens, runs its layers in order, and normalizes.
+type Stack struct {
+	Embeddings Table
+	Layers     []Layer
+	Norm       string
+}
+
+// A Layer normalizes the hidden state, computes, and adds its result to the
+// hidden state. It is a [SelfAttention], a [CrossAttention] or a [FeedForward].
+type Layer interface{ isLayer() }
+
+// A Linear is a matrix, and perhaps a bias.
+type Linear struct {
+	Module string
+	Bias   bool
+}
+
+// Heads are the sizes of an attention.
+type Heads struct {
+	Query, KV int // how many
+	Dim       int
+}
+
+// SelfAttention is attention among a stack's own tokens. In the decoder it is
+// causal, and each has a layer of the cache.
+type SelfAttention struct {
+	Norm         string
+	Q, K, V, Out Linear
+	Heads        Heads
+	// QNorm and KNorm, if set, normalize each query and key head before RoPE.
+	QNorm, KNorm string
+
+	Window   int     // keys that a query sees; 0 is all
+	Scale    float32 // of the scores; 0 means 1/sqrt(Heads.Dim)
+	RoPE     *RoPE   // may be nil
+	Relative RelativeBias
+}
+
+// A RelativeBias is added to scores by distance. The zero value is none.
+type RelativeBias struct {
+	Module               string
+	Buckets, MaxDistance int
+}
+
+// CrossAttention reads the encoder's output. It keeps its keys and values in the
+// cache layer of the [SelfAttention] before it.
+type CrossAttention struct {
+	Norm         string
+	Q, K, V, Out Linear
+	Heads        Heads
+	Scale        float32 // as in SelfAttention
+}
+
+// FeedForward is Down(activation(Gate(x)) * Up(x)), or without a Gate,
+// Down(activation(Up(x))).
+type FeedForward struct {
+	Norm           string
+	Gate, Up, Down Linear
+	Inner          int // outputs of Up
+	Activation     abi.Activation
+}
+
+func (SelfAttention) isLayer()  {}
+func (CrossAttention) isLayer() {}
+func (FeedForward) isLayer()    {}
+
+var activations = map[string]abi.Activation{
+	"relu": abi.ReLU, "silu": abi.SiLU, "swish": abi.SiLU,
+	"gelu_new": abi.GELUTanh, "gelu_pytorch_tanh": abi.GELUTanh, "gelu_python_tanh": abi.GELUTanh, "gelu_fast": abi.GELUTanh, "gelu_accurate": abi.GELUTanh,
+}
+
+// activationNamed looks up the name that a key asks for.
+func activationNamed(c *hfconfig.Config, key, name string) abi.Activation {
+	activation, known := activations[name]
+	if !known {
+		c.Unsupported("%s asks for the activation %q, want one of %v", key, name, slices.Sorted(maps.Keys(activations)))
+	}
+	return activation
+}

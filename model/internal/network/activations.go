@@ -1,0 +1,63 @@
+package network
+
+import (
+	"errors"
+
+	"github.com/vkattn/vkattn/engine"
+	"github.com/vkattn/vkattn/model/internal/ops"
+)
+
+// widths count the f32 values of one token in the activations of the same names.
+type widths struct{ wide, mixed, q, k, v int }
+
+// activations are the memory that every forward pass of a runner works in. Each is
+// flat, and a pass uses its start. Nothing in them outlives a pass.
+type activations struct {
+	states  *engine.Tensor // the hidden state of each token
+	wide    *engine.Tensor // fused Q, K and V, or the inside of a feed-forward layer
+	mixed   *engine.Tensor // attention's output
+	q, k, v *engine.Tensor // only with an encoder
+
+	wanted *engine.Tensor // the hidden states that need logits
+	logits *engine.Tensor
+
+	all []*engine.Tensor
+}
+
+// newActivations makes room for passes of that many tokens and rows of logits.
+func (n *Network) newActivations(tokens, logitRows int) (*activations, error) {
+	var most widths
+	for _, s := range []*stack{n.encoder, n.decoder} {
+		if s == nil {
+			continue
+		}
+		for _, l := range s.layers {
+			w := l.widths()
+			most = widths{max(most.wide, w.wide), max(most.mixed, w.mixed), max(most.q, w.q), max(most.k, w.k), max(most.v, w.v)}
+		}
+	}
+
+	a := &activations{}
+	var err error
+	allocate := func(rows, width int) (t *engine.Tensor) {
+		if err == nil && width > 0 {
+			t, err = n.Device.NewTensor(engine.F32, rows*width)
+		}
+		if t != nil {
+			a.all = append(a.all, t)
+		}
+		return t
+	}
+	a.states = allocate(tokens, n.Hidden)
+	a.wide = allocate(tokens, most.wide)
+	a.mixed = allocate(tokens, most.mixed)
+	a.q, a.k, a.v = allocate(tokens, most.q), allocate(tokens, most.k), allocate(tokens, most.v)
+	a.wanted = allocate(logitRows, n.Hidden)
+	a.logits = allocate(logitRows, n.Vocabulary)
+	if err != nil {
+		return nil, errors.Join(err, a.close())
+	}
+	return a, nil
+}
+
+func (a *activations) close() error { return ops.CloseAll(a.all) }

@@ -1,0 +1,104 @@
+package network
+
+import (
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/vkattn/vkattn/internal/family"
+	"github.com/vkattn/vkattn/internal/hfconfig"
+	"github.com/vkattn/vkattn/model/internal/source"
+)
+
+// A checkpoint finds a diagram's tensors among a source's weights, and notes which were wanted.
+type checkpoint struct {
+	source.Weights
+	diagram *family.Diagram
+	used    map[string]bool // has a key for every tensor
+}
+
+func newCheckpoint(weights source.Weights, d *family.Diagram) *checkpoint {
+	c := &checkpoint{Weights: weights, diagram: d, used: map[string]bool{}}
+	for _, name := range weights.Names() {
+		c.used[name] = false
+	}
+	return c
+}
+
+// resolve returns the name under which a tensor is stored, if it is.
+func (c *checkpoint) resolve(name string) (stored string, found bool) {
+	prefix := c.diagram.Prefix
+	for _, stored := range []string{name, strings.TrimPrefix(name, prefix), prefix + name} {
+		if _, found := c.used[stored]; found {
+			return stored, true
+		}
+	}
+	return "", false
+}
+
+// find returns a tensor, which must have that shape.
+func (c *checkpoint) find(name string, shape ...int) (source.Tensor, error) {
+	stored, found := c.resolve(name)
+	if !found {
+		return nil, fmt.Errorf("%w: the weights have no tensor %s", hfconfig.ErrFormat, name)
+	}
+	c.used[stored] = true
+	t, err := c.Tensor(stored)
+	if err == nil && !slices.Equal(t.Shape(), shape) {
+		err = fmt.Errorf("%w: tensor %s has the shape %v, and config.json implies %v", hfconfig.ErrFormat, stored, t.Shape(), shape)
+	}
+	return t, err
+}
+
+// choose returns the first of a table's modules that is stored, or else the first of all.
+// The rest count as wanted, since a checkpoint may save a tied matrix under each name.
+func (c *checkpoint) choose(table family.Table) string {
+	chosen := table[0]
+	for _, module := range slices.Backward(table) {
+		if stored, found := c.resolve(module + ".weight"); found {
+			chosen, c.used[stored] = module, true
+		}
+	}
+	return chosen
+}
+
+// layerPath matches the start of a name up to its first index, such as "model.layers.2.".
+var layerPath = regexp.MustCompile(`^.*?\.\d+\.`)
+
+// unused describes the tensors that were never wanted, or returns nil.
+func (c *checkpoint) unused() error {
+	var names []string
+	usedLayers, extraLayers := map[string]bool{"": true}, map[string]bool{}
+	for name, used := range c.used {
+		isEnding := func(ending string) bool { return strings.HasSuffix(name, ending) }
+		if used {
+			usedLayers[layerPath.FindString(name)] = true
+		} else if !slices.ContainsFunc(c.diagram.Leftovers, isEnding) {
+			names = append(names, name)
+		}
+	}
+	if len(names) == 0 {
+		return nil
+	}
+	for _, name := range names {
+		if path := layerPath.FindString(name); !usedLayers[path] {
+			extraLayers[strings.TrimSuffix(path, ".")] = true
+		}
+	}
+	if len(extraLayers) > 0 {
+		return fmt.Errorf("model: the weights have more layers than config.json gives, so the text may be wrong; unused: %s",
+			firstFew(slices.Collect(maps.Keys(extraLayers))))
+	}
+	return fmt.Errorf("model: the weights have tensors that config.json has no use for, so the text may be wrong; unused: %s", firstFew(names))
+}
+
+func firstFew(names []string) string {
+	const few = 3
+	slices.Sort(names)
+	if len(names) <= few {
+		return strings.Join(names, ", ")
+	}
+	return fmt.Sprintf("%s and %d more", strings.Join(names[:few], ", "), len(names)-few)
+}

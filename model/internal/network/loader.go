@@ -1,0 +1,225 @@
+package network
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/vkattn/vkattn/attention"
+	"github.com/vkattn/vkattn/engine"
+	"github.com/vkattn/vkattn/internal/family"
+	"github.com/vkattn/vkattn/internal/hfconfig"
+	"github.com/vkattn/vkattn/model/internal/ops"
+	"github.com/vkattn/vkattn/model/internal/source"
+)
+
+// compareBytes is how much of each of two matrices is compared at a time.
+const compareBytes = 1 << 20
+
+// A loader moves a checkpoint's weights to a device. Its first error sticks, and
+// makes later calls do nothing.
+type loader struct {
+	ctx        context.Context
+	checkpoint *checkpoint
+	uploader   ops.Uploader
+	precision  attention.Precision
+	err        error
+
+	tensors []*engine.Tensor // all that it made
+	// What layers share.
+	tables         []loadedTable
+	relativeBiases map[string]*engine.Tensor
+	attentions     map[attentionKind]*attention.Attention
+}
+
+type loadedTable struct {
+	module string
+	stored source.Tensor
+	matrix ops.Matrix
+}
+
+func (l *loader) find(name string, shape ...int) (t source.Tensor) {
+	if l.err == nil {
+		t, l.err = l.checkpoint.find(name, shape...)
+	}
+	return t
+}
+
+// floats reads a small tensor as f32.
+func (l *loader) floats(name string, shape ...int) (values []float32) {
+	t := l.find(name, shape...)
+	if l.err == nil {
+		values, l.err = t.Floats()
+	}
+	return values
+}
+
+func (l *loader) upload(values []float32, shape ...int) (t *engine.Tensor) {
+	if l.err == nil {
+		t, l.err = l.uploader.Device.NewTensor(engine.F32, shape...)
+	}
+	if l.err == nil {
+		l.tensors = append(l.tensors, t)
+		l.err = t.SetFloats(l.ctx, values)
+	}
+	return t
+}
+
+// gains loads the weights of a norm of the hidden state.
+func (l *loader) gains(module string) *engine.Tensor {
+	hidden := l.checkpoint.diagram.Hidden
+	return l.upload(l.floats(module+".weight", hidden), hidden)
+}
+
+func (l *loader) relativeBias(bias family.RelativeBias, heads int) *engine.Tensor {
+	if bias.Module != "" && l.relativeBiases[bias.Module] == nil {
+		l.relativeBiases[bias.Module] = l.upload(l.floats(bias.Module+".weight", bias.Buckets, heads), bias.Buckets, heads)
+	}
+	return l.relativeBiases[bias.Module]
+}
+
+// table loads a table, or shares the memory of an equal one that is tied to it.
+// Tied modules that are stored with different values stay apart, as in transformers.
+func (l *loader) table(table family.Table) ops.Matrix {
+	d, module := l.checkpoint.diagram, l.checkpoint.choose(table)
+	stored := l.find(module+".weight", d.Vocabulary, d.Hidden)
+	for _, other := range l.tables {
+		if other.module == module || slices.Contains(table, other.module) && l.equal(stored, other.stored) {
+			return other.matrix
+		}
+	}
+	matrix := l.matrix(d.Hidden, fusion{projections: []projection{{family.Linear{Module: module}, d.Vocabulary}}})
+	l.tables = append(l.tables, loadedTable{module, stored, matrix})
+	return matrix
+}
+
+// equal reports whether two matrices of one shape have the same type and bits.
+func (l *loader) equal(a, b source.Tensor) bool {
+	if l.err != nil || a.Codec() != b.Codec() {
+		return false
+	}
+	rows, rowBytes := a.Shape()[0], int(a.Codec().Bytes(a.Shape()[1]))
+	atOnce := max(compareBytes/rowBytes, 1)
+	ofA, ofB := make([]byte, atOnce*rowBytes), make([]byte, atOnce*rowBytes)
+	for first := 0; first < rows; first += atOnce {
+		size := min(atOnce, rows-first) * rowBytes
+		l.err = cmp.Or(l.ctx.Err(), a.ReadRows(first, ofA[:size]), b.ReadRows(first, ofB[:size]))
+		if l.err != nil || !bytes.Equal(ofA[:size], ofB[:size]) {
+			return false
+		}
+	}
+	return true
+}
+
+// A projection is a linear of the diagram, and the number of its rows.
+type projection struct {
+	family.Linear
+	rows int
+}
+
+// A fusion stacks the rows of projections that read the same input.
+type fusion struct {
+	projections []projection
+	alternate   bool // they give a row each in turn
+}
+
+func (f fusion) rows() (total int) {
+	for _, p := range f.projections {
+		total += p.rows
+	}
+	return total
+}
+
+// locate returns the projection and the row in it that make a row of the fusion,
+// and how many rows follow on from there.
+func (f fusion) locate(row int) (index, at, following int) {
+	if f.alternate {
+		return row % len(f.projections), row / len(f.projections), 1
+	}
+	for row >= f.projections[index].rows {
+		row -= f.projections[index].rows
+		index++
+	}
+	return index, row, f.projections[index].rows - row
+}
+
+// linear completes a layer with the weights of projections from that many columns.
+func (l *loader) linear(layer ops.Linear, columns int, projections ...projection) *ops.Linear {
+	f := fusion{projections, layer.Gated}
+	layer.Matrix = l.matrix(columns, f)
+	layer.Biases = l.biases(f)
+	return &layer
+}
+
+// matrix loads the weights of a fusion, in their stored type.
+func (l *loader) matrix(columns int, f fusion) (m ops.Matrix) {
+	stored := make([]source.Tensor, len(f.projections))
+	for i, p := range f.projections {
+		stored[i] = l.find(p.Module+".weight", p.rows, columns)
+		if l.err == nil && stored[i].Codec() != stored[0].Codec() {
+			l.err = fmt.Errorf("%w: %s is %s and %s is %s, want one type for both",
+				hfconfig.ErrUnsupported, f.projections[0].Module, stored[0].Codec(), p.Module, stored[i].Codec())
+		}
+	}
+	if l.err != nil {
+		return m
+	}
+	rowBytes := int(stored[0].Codec().Bytes(columns))
+	m, l.err = l.uploader.Matrix(l.ctx, stored[0].Codec(), f.rows(), columns, func(row int, data []byte) error {
+		for len(data) > 0 {
+			index, at, following := f.locate(row)
+			rows := min(following, len(data)/rowBytes)
+			if err := stored[index].ReadRows(at, data[:rows*rowBytes]); err != nil {
+				return err
+			}
+			row, data = row+rows, data[rows*rowBytes:]
+		}
+		return nil
+	})
+	l.tensors = append(l.tensors, m.Parts...)
+	return m
+}
+
+// biases loads those of a fusion, with zeros for a projection that has none.
+// It returns nil if none has any.
+func (l *loader) biases(f fusion) *engine.Tensor {
+	if !slices.ContainsFunc(f.projections, func(p projection) bool { return p.Bias }) {
+		return nil
+	}
+	stored := make([][]float32, len(f.projections))
+	for i, p := range f.projections {
+		if p.Bias {
+			stored[i] = l.floats(p.Module+".bias", p.rows)
+		}
+	}
+	biases := make([]float32, f.rows())
+	for row := range biases {
+		index, at, _ := f.locate(row)
+		if stored[index] != nil {
+			biases[row] = stored[index][at]
+		}
+	}
+	return l.upload(biases, len(biases))
+}
+
+// An attentionKind is what sets one layer's attention apart. Layers of one kind share their plans.
+type attentionKind struct {
+	heads    family.Heads
+	scale    float32
+	masking  attention.Masking
+	window   int
+	position attention.Position
+	relative attention.RelativeBias
+}
+
+func (l *loader) attention(k attentionKind) *attention.Attention {
+	if l.err == nil && l.attentions[k] == nil {
+		l.attentions[k], l.err = attention.New(l.uploader.Device, attention.Config{
+			QHeads: k.heads.Query, KVHeads: k.heads.KV, HeadDim: k.heads.Dim, Scale: k.scale, Precision: l.precision,
+			Masking: k.masking, Window: k.window, Position: k.position, Relative: k.relative,
+		})
+	}
+	return l.attentions[k]
+}

@@ -1,0 +1,119 @@
+// Package network puts the diagram of a model on a device, and runs steps of it.
+// It hides from the generator what a model consists of.
+package network
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+
+	"github.com/vkattn/vkattn/attention"
+	"github.com/vkattn/vkattn/engine"
+	"github.com/vkattn/vkattn/internal/family"
+	"github.com/vkattn/vkattn/model/internal/ops"
+	"github.com/vkattn/vkattn/model/internal/source"
+)
+
+// A Network is a model's weights on a device. Goroutines may share it.
+type Network struct {
+	*family.Diagram
+	Device      *engine.Device
+	WeightBytes int64
+	// Warning describes the stored tensors that the diagram leaves out, if there are any.
+	Warning error
+
+	tiling           ops.Tiling
+	encoder, decoder *stack // the encoder may be nil
+	output           *ops.Linear
+	shortContext     int // as in [family.RoPE], or 0 if the frequencies never change
+	tensors          []*engine.Tensor
+	closed           atomic.Bool
+}
+
+// Load reads a model from a source. After an error the device holds nothing of it.
+func Load(ctx context.Context, dev *engine.Device, src source.Source, precision attention.Precision) (*Network, error) {
+	config, generation, err := src.Configs()
+	if err != nil {
+		return nil, err
+	}
+	diagram, err := family.Read(config, generation)
+	if err != nil {
+		return nil, err
+	}
+	tiling, err := ops.ChooseTiling(ctx, dev, precision)
+	if err != nil {
+		return nil, err
+	}
+	weights, err := src.Weights()
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = weights.Close() }() // they were only read
+
+	l := &loader{
+		ctx: ctx, checkpoint: newCheckpoint(weights, diagram), uploader: ops.Uploader{Device: dev}, precision: precision,
+		relativeBiases: map[string]*engine.Tensor{}, attentions: map[attentionKind]*attention.Attention{},
+	}
+	n := &Network{Diagram: diagram, Device: dev, tiling: tiling}
+	n.load(l)
+	if l.err != nil {
+		return nil, errors.Join(l.err, n.Close())
+	}
+	n.Warning = l.checkpoint.unused()
+	return n, nil
+}
+
+func (n *Network) load(l *loader) {
+	var encodedGains *engine.Tensor
+	if n.Encoder != nil {
+		n.encoder = l.stack(n.Encoder, attention.NoMasking, nil)
+		encodedGains = l.gains(n.Encoder.Norm)
+	}
+	n.decoder = l.stack(&n.Decoder, attention.Causal, encodedGains)
+
+	gains := l.floats(n.Decoder.Norm+".weight", n.Hidden)
+	if n.OutputDivisor != 0 {
+		for i := range gains {
+			gains[i] /= n.OutputDivisor
+		}
+	}
+	n.output = &ops.Linear{Matrix: l.table(n.Output), Gains: l.upload(gains, n.Hidden)}
+
+	for _, layer := range n.Decoder.Layers {
+		if a, ok := layer.(family.SelfAttention); ok && a.RoPE != nil {
+			n.shortContext = max(n.shortContext, a.RoPE.ShortContext)
+		}
+	}
+	n.tensors = l.tensors
+	for _, t := range n.tensors {
+		n.WeightBytes += t.Bytes()
+	}
+}
+
+// Answers reports whether the output answers a prompt, rather than continuing it.
+func (n *Network) Answers() bool { return n.encoder != nil }
+
+// Opening returns the tokens that the output for a prompt follows.
+func (n *Network) Opening(prompt []int32) []int32 {
+	if n.Answers() {
+		return []int32{n.StartToken}
+	}
+	return prompt
+}
+
+// Err returns [engine.ErrClosed] once the network is closed.
+func (n *Network) Err() error {
+	if n.closed.Load() {
+		return fmt.Errorf("%w: the model", engine.ErrClosed)
+	}
+	return nil
+}
+
+// Close frees the weights.
+func (n *Network) Close() error {
+	n.closed.Store(true)
+	return ops.CloseAll(n.tensors)
+}
+
+func (n *Network) newPass() *ops.Pass { return ops.NewPass(n.Device, n.tiling, n.Epsilon) }
