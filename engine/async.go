@@ -51,21 +51,21 @@ func (r *Recording) Start(ctx context.Context, sync Sync) error {
 }
 
 func (r *recorder) queueAll(ctx context.Context) error {
-	for i := range r.submissions {
-		if r.submissions[i].host == nil {
-			continue
-		}
-		if err := r.queue(ctx, i+1); err != nil {
+	for r.mayQueue() {
+		if err := r.queue(ctx, false); err != nil {
 			return err
 		}
-		if err := r.await(ctx); err != nil {
+		if !r.submissions[r.queued-1].host {
+			continue
+		}
+		if err := r.await(ctx, 0); err != nil {
 			return err
 		}
 		if err := r.settle(ctx); err != nil {
 			return err
 		}
 	}
-	return r.queue(ctx, len(r.submissions))
+	return nil
 }
 
 // Wait finishes the run that Start or Advance began, fills its downloads and returns its
@@ -81,7 +81,7 @@ func (r *Recording) Wait(ctx context.Context) error {
 	if err := contextError(ctx); err != nil {
 		return err
 	}
-	err := r.finish(ctx)
+	err := r.finish(ctx, false)
 	if r.state == running && errors.Is(err, ctx.Err()) {
 		return err
 	}
@@ -122,7 +122,7 @@ func (r *Recording) Advance(ctx context.Context) (done bool, err error) {
 	}
 	defer r.dev.leave()
 	if r.state != running {
-		if free, err := r.poll(0); !free {
+		if free, err := r.poll(0, 0); !free {
 			return false, err
 		}
 		if err := r.begin(ctx, Sync{}); err != nil {
@@ -136,19 +136,11 @@ func (r *recorder) step(ctx context.Context) (done bool, err error) {
 	if err := contextError(ctx); err != nil {
 		return false, r.fail(err)
 	}
-	if free, err := r.poll(0); !free {
+	if free, err := r.poll(0, 0); !free {
 		return false, r.fail(err)
 	}
 	if err := r.settle(ctx); err != nil || r.state == completed {
 		return err == nil, r.fail(err)
 	}
-	return false, r.fail(r.queue(ctx, r.queued+1))
-}
-
-// Pieces returns the number of queue submissions that the recording is cut into.
-func (r *Recording) Pieces() int {
-	if r == nil || r.recorder == nil {
-		return 0
-	}
-	return len(r.submissions)
+	return false, r.fail(r.queue(ctx, true))
 }

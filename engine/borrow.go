@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"fmt"
+	"math"
 	"slices"
 	"sync"
 
@@ -191,10 +192,10 @@ func (r *Recording) Encode(ctx context.Context, commandBuffer uintptr) error {
 	if commandBuffer == 0 {
 		return fmt.Errorf("%w: the command buffer is null", ErrInvalid)
 	}
-	if slices.ContainsFunc(r.submissions, func(p submission) bool { return p.host != nil }) {
+	if len(r.hosts) > 0 {
 		return fmt.Errorf("%w: the recording has a step on the host, which a command buffer cannot hold", ErrUnsupported)
 	}
-	if err := r.prepare(ctx); err != nil {
+	if err := r.prepare(ctx, true); err != nil {
 		return err
 	}
 	r.encoded = false // rewriting the descriptor sets invalidates our own command buffers
@@ -202,10 +203,13 @@ func (r *Recording) Encode(ctx context.Context, commandBuffer uintptr) error {
 		r.unpin()
 		return err
 	}
-	for i := range r.submissions {
-		r.encodeSubmission(commandBuffer, i)
+	if len(r.changes) > 0 {
+		r.encodeChanges(commandBuffer)
 	}
-	r.state, r.queued = hosted, len(r.submissions)
+	all := r.cut(0, math.MaxInt64)
+	r.encodeSubmission(commandBuffer, all)
+	r.submissions = append(r.submissions[:0], encoding{submission: all})
+	r.state, r.queued, r.finished = hosted, 1, 1
 	return nil
 }
 

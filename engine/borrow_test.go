@@ -59,7 +59,7 @@ func (app *application) frame(record func(call *vk.Caller, commands vk.Handle)) 
 	call.Begin(commands)
 	record(call, commands)
 	require.Equal(app.t, vk.Success, call.Call(vk.EndCommandBuffer, commands))
-	require.Equal(app.t, vk.Success, call.Submit(app.Queue, commands, fence, vk.Semaphores{}, vk.Semaphores{}))
+	require.Equal(app.t, vk.Success, call.Submit(app.Queue, []vk.Handle{commands}, fence, vk.Semaphores{}, vk.Semaphores{}))
 	require.Equal(app.t, vk.Success, call.Wait(fence, int64(time.Minute)))
 }
 

@@ -13,9 +13,9 @@ func (r *Recording) Copy(dst, src Range) {
 	if !r.open() {
 		return
 	}
-	if err := r.use(src, false); err != nil {
+	if err := r.use(src, reading); err != nil {
 		r.Fail(fmt.Errorf("source of a copy: %w", err))
-	} else if err := r.use(dst, true); err != nil {
+	} else if err := r.use(dst, writing); err != nil {
 		r.Fail(fmt.Errorf("destination of a copy: %w", err))
 	} else if dst.size != src.size {
 		r.Fail(fmt.Errorf("%w: copy of %d bytes into %d", ErrInvalid, src.size, dst.size))
@@ -40,7 +40,7 @@ func (r *Recording) Fill(dst Range, word uint32) {
 
 	word = bits.RotateLeft32(word, -8*int(head))
 	if words := dst.Sub(head, body); body > 0 {
-		r.Fail(r.use(words, true))
+		r.Fail(r.use(words, writing))
 		r.add(command{op: opFill, dst: words.span(), word: word}, profile.WorkPerByte*body)
 	}
 	binary.LittleEndian.PutUint32(pattern[:], word)
@@ -88,6 +88,7 @@ func (r *Recording) Upload(dst Range, data []byte) {
 type download struct {
 	dst    []byte
 	staged Range
+	copy   int // index of the command that fills staged
 }
 
 // Download reads src at this point of the recording. dst is filled when a run completes.
@@ -97,66 +98,7 @@ func (r *Recording) Download(dst []byte, src Range) {
 	}
 	staged := r.reserve(forReadback, src.size)
 	if r.Copy(staged, src); r.err == nil {
-		r.downloads = append(r.downloads, download{dst, staged})
-		r.lastSubmission().downloads = len(r.downloads)
-	}
-}
-
-// Source is host data that may change between the runs of a recording. Its methods are
-// called by the goroutine that uses the recording.
-type Source interface {
-	// Size returns the number of bytes. It is called while recording.
-	Size() int
-	// Fill writes them to dst, which is 16-byte aligned and may be slow to read. It is called at
-	// every run before anything is queued, and its error fails that run only.
-	Fill(dst []byte) error
-}
-
-type feed struct {
-	source Source
-	staged Range
-}
-
-// Input returns device memory, owned as by Scratch, that holds the bytes of src at each
-// run. Calls with an equal src share one range and one upload.
-func (r *Recording) Input(src Source) Range {
-	if !r.open() {
-		return Range{}
-	}
-	if src == nil || !isKey(src) {
-		r.Fail(fmt.Errorf("%w: Input needs a comparable source, such as a pointer, and got %T", ErrInvalid, src))
-		return Range{}
-	}
-	if memory, ok := r.inputs[src]; ok {
-		return memory
-	}
-	memory := r.Scratch(int64(src.Size()))
-	if r.err != nil {
-		return Range{}
-	}
-	r.inputs[src] = memory
-	if memory.storage.mapped() != nil { // no other run uses it, so the host writes in place
-		r.Fail(r.use(memory.Sub(0, 0), false))
-		r.feeds = append(r.feeds, feed{src, memory})
-	} else {
-		r.stage(memory, src)
-	}
-	return memory
-}
-
-// Feed writes the bytes that src has at each run to dst, at this point of the recording.
-func (r *Recording) Feed(dst Range, src Source) {
-	if src == nil {
-		r.Fail(fmt.Errorf("%w: Feed got a nil source", ErrInvalid))
-	} else if r.fits("Feed", dst, src.Size()) {
-		r.stage(dst, src)
-	}
-}
-
-func (r *Recording) stage(dst Range, src Source) {
-	staged := r.reserve(forUpload, dst.size)
-	if r.Copy(dst, staged); r.err == nil {
-		r.feeds = append(r.feeds, feed{src, staged})
+		r.downloads = append(r.downloads, download{dst, staged, len(r.commands) - 1})
 	}
 }
 

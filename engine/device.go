@@ -30,7 +30,7 @@ type Options struct {
 	// vkattn under [os.UserCacheDir], and [NoCache] means none. A bad folder costs only time.
 	CacheDir string
 	// WorkBudget is how long one queue submission should take at most. The default is 100 ms,
-	// well under GPU watchdogs.
+	// well under GPU watchdogs. Submissions are cut to half of it, by the device's measured speed.
 	WorkBudget time.Duration
 	// As names one of [Cards], such as "rtx4090". The whole library then decides as that card
 	// would, as far as the device can run it: it gives that card's results, not its speed.
@@ -59,6 +59,7 @@ type Device struct {
 	enabled   Enabled
 	baseline  bool
 	workLimit int64
+	pace      pace
 
 	queue     vk.Handle
 	family    int
@@ -139,7 +140,8 @@ func newDevice(a *adapter, handle vk.Handle, e Enabled, family int, o Options) (
 	d.profile = profile.New(d.info.hardware(), d.info.As)
 	d.Shared(profile.Key{}, func() any { return &d.profile })
 	budget := cmp.Or(o.WorkBudget, 100*time.Millisecond)
-	d.workLimit = int64(min(max(budget.Seconds()*d.profile.WorkRate, 1), 1<<60))
+	d.workLimit = workIn(budget.Seconds(), d.profile.WorkRate)
+	d.pace.init(d.profile.Rates, budget)
 	d.memory.init(d)
 	return d, d.pipelines.init(d, o.CacheDir)
 }
@@ -148,7 +150,8 @@ func newDevice(a *adapter, handle vk.Handle, e Enabled, family int, o Options) (
 func (d *Device) Info() Info { return d.info }
 
 // WorkLimit returns the [Grid.Work] that fits [Options.WorkBudget], by a cautious rate for the
-// kind of device. A dispatch is never cut, so keep each one under it.
+// kind of device. A dispatch is never cut, so keep each one under it. It is not measured and
+// never changes, so that results do not depend on timing.
 func (d *Device) WorkLimit() int64 { return d.workLimit }
 
 // Stats returns the device's counters. It works after Close.

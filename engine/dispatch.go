@@ -36,6 +36,7 @@ const (
 	rolePush
 	roleReads
 	roleWrites
+	roleTouches
 )
 
 // Bind gives a range to the storage block of that name. It must start at a multiple of
@@ -65,6 +66,15 @@ func Reads(r Range) Arg { return Arg{role: roleReads, memory: r} }
 
 // Writes declares memory that the shader writes, and may read, by address.
 func Writes(r Range) Arg { return Arg{role: roleWrites, memory: r} }
+
+// Touches declares that, of the range bound to a writable block, the dispatch reads or writes only
+// r and the ranges of its other Touches for that block. Dispatches that write different words of
+// overlapping bindings then need no barrier, and may run together. An empty r declares no byte,
+// and the zero Range is ignored. Nothing checks that the shader keeps to what is declared.
+//
+// Copies and readonly blocks are still ordered with the whole binding, because synchronization
+// validation would report them. To free those too, bind narrower ranges.
+func Touches(block string, r Range) Arg { return Arg{role: roleTouches, name: block, memory: r} }
 
 // Dispatch runs a pipeline. args must give every storage block and push constant once, by its
 // GLSL name. Barriers follow from the blocks' readonly qualifiers and from where ranges overlap.
@@ -96,6 +106,9 @@ func (r *recorder) dispatch(p *Pipeline, g Grid, args []Arg) error {
 	given := arguments{
 		descriptors: extend(&r.descriptors, len(p.bindings)), texels: extend(&r.texels, p.layout.texels), words: extend(&r.pushes, p.layout.pushWords),
 	}
+	if err := given.findPartial(p, args); err != nil {
+		return err
+	}
 	for i := range args {
 		var err error
 		switch a := &args[i]; {
@@ -103,8 +116,10 @@ func (r *recorder) dispatch(p *Pipeline, g Grid, args []Arg) error {
 			err = given.push(p, a)
 		case a.role == roleBind || a.role == roleUnused:
 			err = r.bind(p, a, &given)
-		case a.memory != Range{}:
-			err = r.reach(a.memory, a.role == roleWrites)
+		case a.role == roleReads:
+			err = r.reach(a.memory, reading)
+		case a.role == roleWrites:
+			err = r.reach(a.memory, writing)
 		}
 		if err != nil {
 			return err
@@ -116,13 +131,56 @@ func (r *recorder) dispatch(p *Pipeline, g Grid, args []Arg) error {
 	if i := bits.TrailingZeros64(^given.pushed); i < len(p.push) {
 		return fmt.Errorf("%w: push constant %s was not given", ErrInvalid, p.push[i].Name)
 	}
+	for i := 0; i < len(args) && given.partial != 0; i++ {
+		if a := &args[i]; a.touches() {
+			if err := r.touch(p, a, &given); err != nil {
+				return fmt.Errorf("touched part of block %s: %w", a.name, err)
+			}
+		}
+	}
 	r.add(c, g.Work)
 	return nil
 }
 
+func (a *Arg) touches() bool { return a.role == roleTouches && a.memory != Range{} }
+
+// findPartial notes the blocks that have a Touches.
+func (given *arguments) findPartial(p *Pipeline, args []Arg) error {
+	for i := range args {
+		if a := &args[i]; a.touches() {
+			binding, ok := p.bindingName[a.name]
+			if !ok {
+				return fmt.Errorf("%w: the shader has no block %q", ErrInvalid, a.name)
+			}
+			given.partial |= 1 << binding
+		}
+	}
+	return nil
+}
+
+// touch notes a Touches, once its block is bound.
+func (r *recorder) touch(p *Pipeline, a *Arg, given *arguments) error {
+	if err := a.memory.usableOn(r.device); err != nil || a.memory.size == 0 {
+		return err
+	}
+	i := p.bindingName[a.name]
+	part, bound := a.memory.span(), given.descriptors[i]
+	if part.buffer != bound.Buffer || uint64(part.start) < bound.Offset || uint64(part.end) > bound.Offset+bound.Range {
+		return fmt.Errorf("%w: it is not within the bound range", ErrInvalid)
+	}
+	part.start, part.end = part.start&^3, roundUp(part.end, 4) // shaders reach bytes by their word
+	if p.bindings[i].Write {
+		r.accesses = append(r.accesses, access{part, writing})
+	}
+	return nil
+}
+
 // reach notes memory that a shader finds by its address.
-func (r *recorder) reach(memory Range, write bool) error {
-	if err := r.use(memory, write); err != nil {
+func (r *recorder) reach(memory Range, mode mode) error {
+	if memory == (Range{}) {
+		return nil
+	}
+	if err := r.use(memory, mode); err != nil {
 		return err
 	}
 	if r.device.info.Features.Addresses && memory.Address() == 0 {
@@ -141,10 +199,10 @@ func extend[T any](s *[]T, n int) []T {
 
 // arguments collects those of one dispatch.
 type arguments struct {
-	descriptors   []vk.DescriptorBufferInfo
-	texels        []texelBinding
-	words         []uint32
-	bound, pushed uint64 // by index in the pipeline's lists
+	descriptors            []vk.DescriptorBufferInfo
+	texels                 []texelBinding
+	words                  []uint32
+	bound, partial, pushed uint64 // by index in the pipeline's lists
 }
 
 func (given *arguments) push(p *Pipeline, a *Arg) error {
@@ -174,8 +232,16 @@ func (r *recorder) bind(p *Pipeline, a *Arg, given *arguments) error {
 	}
 	given.bound |= 1 << i
 	memory, err := r.bindable(a, p.bindings[i].Write)
+	mode := reading
+	switch {
+	case !p.bindings[i].Write:
+	case given.partial>>i&1 != 0:
+		mode = sharing
+	default:
+		mode = writing
+	}
 	if err == nil {
-		err = r.use(memory, p.bindings[i].Write)
+		err = r.use(memory, mode)
 	}
 	if err == nil && p.bindings[i].Texels {
 		err = given.bindTexels(p, i, memory)

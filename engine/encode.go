@@ -11,14 +11,16 @@ import (
 // Its methods' callers have entered the device.
 type objects struct {
 	commandPool     vk.Handle
-	buffers         []vk.Handle // one for each submission
-	encoded         bool        // the buffers hold the recorder's commands
-	fence           vk.Handle
+	buffers         []vk.Handle // one for the changes of the mirrors, then one for each submission
+	submissions     []encoding  // what those hold
+	encoded         bool        // the submissions and descriptor sets are of the recorder's commands
+	fences          [maxInFlight]vk.Handle
 	descriptorPools []vk.Handle
 	sets            map[*layout]*setList
 	writes          []vk.WriteDescriptorSet
 	queryPool       vk.Handle
 	queries         int
+	paceQueries     vk.Handle // for the start and the end of measured submissions
 }
 
 // setList holds descriptor sets of one layout. The first used are taken.
@@ -27,13 +29,8 @@ type setList struct {
 	used    int
 }
 
-// The scopes of barriers: the recording's own commands, and the work around it.
+// The scopes of the work around a submission, which may be the host's.
 var (
-	ourWrites = vk.Scope{
-		Stages: vk.PipelineStageComputeShaderBit | vk.PipelineStageTransferBit,
-		Access: vk.AccessShaderWriteBit | vk.AccessTransferWriteBit,
-	}
-	ourAccesses = vk.Scope{Stages: ourWrites.Stages, Access: ourWrites.Access | vk.AccessShaderReadBit | vk.AccessTransferReadBit}
 	earlierWork = vk.Scope{Stages: vk.PipelineStageAllCommandsBit, Access: vk.AccessMemoryWriteBit}
 	laterWork   = vk.Scope{
 		Stages: vk.PipelineStageAllCommandsBit | vk.PipelineStageHostBit,
@@ -41,56 +38,77 @@ var (
 	}
 )
 
-// encode fills the recorder's own command buffers, unless they are up to date.
-func (r *recorder) encode() error {
+// startEncoding readies the recorder's own command buffers for its commands, unless they are.
+func (r *recorder) startEncoding() error {
 	if r.encoded {
 		return nil
 	}
 	d := r.device
-	if err := r.makeBuffers(); err != nil {
+	r.submissions = r.submissions[:0]
+	var err error
+	for i := range r.fences {
+		if r.fences[i] == 0 && err == nil {
+			r.fences[i], err = d.create(vk.CreateFence, unsafe.Pointer(&vk.FenceCreateInfo{SType: vk.StructureTypeFenceCreateInfo}))
+		}
+	}
+	if r.commandPool == 0 && err == nil {
+		r.commandPool, err = d.create(vk.CreateCommandPool, unsafe.Pointer(&vk.CommandPoolCreateInfo{
+			SType: vk.StructureTypeCommandPoolCreateInfo, Flags: vk.CommandPoolCreateResetCommandBufferBit, QueueFamilyIndex: uint32(d.family),
+		}))
+	}
+	if err != nil {
 		return err
 	}
 	if err := d.check(vk.ResetCommandPool, r.call.Call(vk.ResetCommandPool, d.handle, r.commandPool, 0)); err != nil {
 		return err
 	}
-	if err := r.makeResources(); err != nil {
-		return err
-	}
-	for i, buffer := range r.buffers[:len(r.submissions)] {
-		if err := d.check(vk.BeginCommandBuffer, r.call.Begin(buffer)); err != nil {
-			return err
-		}
-		r.encodeSubmission(buffer, i)
-		if err := d.check(vk.EndCommandBuffer, r.call.Call(vk.EndCommandBuffer, buffer)); err != nil {
-			return err
-		}
-	}
-	r.encoded = true
-	return nil
+	err = r.makeResources()
+	r.encoded = err == nil
+	return err
 }
 
-func (r *recorder) makeBuffers() (err error) {
+// rewrite has encode write the recorder's command buffer i anew.
+func (r *recorder) rewrite(i int, encode func(buffer vk.Handle)) error {
 	d := r.device
-	if r.fence == 0 {
-		if r.fence, err = d.create(vk.CreateFence, unsafe.Pointer(&vk.FenceCreateInfo{SType: vk.StructureTypeFenceCreateInfo})); err != nil {
+	if i >= len(r.buffers) {
+		count := max(len(r.buffers), 2)
+		buffers, err := d.allocate(vk.AllocateCommandBuffers, count, unsafe.Pointer(&vk.CommandBufferAllocateInfo{
+			SType: vk.StructureTypeCommandBufferAllocateInfo, CommandPool: r.commandPool, CommandBufferCount: uint32(count),
+		}))
+		if err != nil {
 			return err
 		}
+		r.buffers = append(r.buffers, buffers...)
 	}
-	if r.commandPool == 0 {
-		info := vk.CommandPoolCreateInfo{SType: vk.StructureTypeCommandPoolCreateInfo, QueueFamilyIndex: uint32(d.family)}
-		if r.commandPool, err = d.create(vk.CreateCommandPool, unsafe.Pointer(&info)); err != nil {
-			return err
-		}
+	err := d.check(vk.BeginCommandBuffer, r.call.Begin(r.buffers[i]))
+	if err == nil {
+		encode(r.buffers[i])
+		err = d.check(vk.EndCommandBuffer, r.call.Call(vk.EndCommandBuffer, r.buffers[i]))
 	}
-	missing := len(r.submissions) - len(r.buffers)
-	if missing <= 0 {
-		return nil
+	if err != nil { // the pool must be reset before it records again
+		r.encoded = false
 	}
-	buffers, err := d.allocate(vk.AllocateCommandBuffers, missing, unsafe.Pointer(&vk.CommandBufferAllocateInfo{
-		SType: vk.StructureTypeCommandBufferAllocateInfo, CommandPool: r.commandPool, CommandBufferCount: uint32(missing),
-	}))
-	r.buffers = append(r.buffers, buffers...)
 	return err
+}
+
+// encodeOwn writes s, the submission i of a run, to its command buffer.
+func (r *recorder) encodeOwn(i int, s submission) error {
+	stamped := s.measured && r.device.pacesByTimestamps()
+	if stamped && r.paceQueries == 0 {
+		var err error
+		if r.paceQueries, err = r.device.newTimestamps(2 * stampedSubmissions); err != nil {
+			return err
+		}
+	}
+	return r.rewrite(1+i, func(buffer vk.Handle) {
+		if stamped {
+			r.encodeTimestamp(buffer, r.paceQueries, paceQuery(i))
+		}
+		r.encodeSubmission(buffer, s)
+		if stamped {
+			r.encodeTimestamp(buffer, r.paceQueries, paceQuery(i)+1)
+		}
+	})
 }
 
 // allocate calls a command of the form vkAllocateX(device, info, handles).
@@ -192,23 +210,22 @@ func (r *recorder) newSets(l *layout, count int) ([]vk.Handle, error) {
 	return sets, nil
 }
 
-// submissionStart returns the indices of the first command and the first download of submission i.
-func (r *recorder) submissionStart(i int) (command, download int) {
-	if i == 0 {
-		return 0, 0
-	}
-	return r.submissions[i-1].end, r.submissions[i-1].downloads
-}
-
-func (r *recorder) encodeSubmission(buffer vk.Handle, i int) {
+// encodeSubmission writes the commands of s between two barriers.
+func (r *recorder) encodeSubmission(buffer vk.Handle, s submission) {
 	call := r.call
-	call.Barrier(buffer, earlierWork, ourAccesses)
-	var bound *Pipeline
-	for j, _ := r.submissionStart(i); j < r.submissions[i].end; j++ {
+	if s.stages != 0 {
+		call.Barrier(buffer, earlierWork, s.stages.scope(true))
+	}
+	var (
+		bound *Pipeline
+		begun bool // until then, the opening barrier serves
+	)
+	for j := s.start; j < s.end; j++ {
 		c := &r.commands[j]
-		if c.barrier {
-			call.Barrier(buffer, ourWrites, ourAccesses)
+		if c.after != 0 && begun {
+			call.Barrier(buffer, c.after.scope(false), c.op.stage().scope(true))
 		}
+		begun = begun || c.op.stage() != 0
 		switch c.op {
 		case opDispatch:
 			l := c.pipeline.layout
@@ -229,13 +246,16 @@ func (r *recorder) encodeSubmission(buffer vk.Handle, i int) {
 		case opFill:
 			call.Call(vk.CmdFillBuffer, buffer, c.dst.buffer, uintptr(c.dst.start), uintptr(c.dst.end-c.dst.start), uintptr(c.word))
 		case opMark:
-			r.encodeTimestamp(buffer, int(c.word))
+			r.encodeTimestamp(buffer, r.queryPool, int(c.word))
+		case opHost:
 		}
 	}
-	if i == len(r.submissions)-1 && len(r.marks) > 0 {
-		r.encodeTimestamp(buffer, len(r.marks))
+	if s.last && len(r.marks) > 0 {
+		r.encodeTimestamp(buffer, r.queryPool, len(r.marks))
 	}
-	call.Barrier(buffer, ourWrites, laterWork)
+	if s.stages != 0 {
+		call.Barrier(buffer, s.stages.scope(false), laterWork)
+	}
 }
 
 func (r *recorder) destroyObjects() {
@@ -249,5 +269,8 @@ func (r *recorder) destroyObjects() {
 		d.alive.Add(-int64(len(list.handles)))
 	}
 	d.destroy(vk.DestroyQueryPool, r.queryPool)
-	d.destroy(vk.DestroyFence, r.fence)
+	d.destroy(vk.DestroyQueryPool, r.paceQueries)
+	for _, fence := range r.fences {
+		d.destroy(vk.DestroyFence, fence)
+	}
 }

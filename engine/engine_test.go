@@ -34,10 +34,10 @@ func axpyPipeline(t testing.TB, dev *engine.Device, constants map[string]any) *e
 }
 
 // axpy records y += a*x, as one unit of work.
-func axpy(rec *engine.Recording, p *engine.Pipeline, a float32, x, y engine.Range) {
+func axpy(rec *engine.Recording, p *engine.Pipeline, a float32, x, y engine.Range, more ...engine.Arg) {
 	n := int(y.Size() / 4)
-	rec.Dispatch(p, engine.Grid{X: (n + 63) / 64, Work: 1}, engine.Bind("X", x), engine.Bind("Y", y), engine.Unused("Z"),
-		engine.Float("a", a), engine.Uint("count", uint32(n)))
+	args := append(make([]engine.Arg, 0, 8), engine.Bind("X", x), engine.Bind("Y", y), engine.Unused("Z"), engine.Float("a", a), engine.Uint("count", uint32(n)))
+	rec.Dispatch(p, engine.Grid{X: (n + 63) / 64, Work: 1}, append(args, more...)...)
 }
 
 // bothMemories runs a test with the device's own memory path and with forced staging.

@@ -72,7 +72,7 @@ func ExampleRecording_Start() {
 
 // Spread long work over the frames of a render loop.
 func ExampleRecording_Advance() {
-	dev, err := engine.Open(engine.Options{WorkBudget: 10 * time.Microsecond})
+	dev, err := engine.Open(engine.Options{WorkBudget: time.Microsecond})
 	check(err)
 	defer func() { check(dev.Close()) }()
 

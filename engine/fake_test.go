@@ -38,6 +38,7 @@ func openFake(t *testing.T, o engine.Options, f fake) *engine.Device {
 	if o.CacheDir == "" {
 		o.CacheDir = engine.NoCache
 	}
+	t.Setenv("VKATTN_AS", "") // a fake says itself what the device is
 	dev, err := engine.OpenWith(f.invoke, o)
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, dev.Close()) })
@@ -53,6 +54,65 @@ func withProperties(change func(*vk.PhysicalDeviceProperties)) fake {
 		}
 		return result
 	}
+}
+
+// stack puts fakes in front of the driver, the first nearest to the engine.
+func stack(fakes ...fake) fake {
+	return func(c vk.Command, args []uintptr, next func() vk.Result) vk.Result {
+		if len(fakes) == 0 {
+			return next()
+		}
+		return fakes[0](c, args, func() vk.Result { return stack(fakes[1:]...)(c, args, next) })
+	}
+}
+
+// after calls f when the driver has answered a command.
+func after(command vk.Command, f func(args []uintptr)) fake {
+	return func(c vk.Command, args []uintptr, next func() vk.Result) vk.Result {
+		result := next()
+		if c == command {
+			f(args)
+		}
+		return result
+	}
+}
+
+// chained returns the structure of a type in the pNext chain at head, or nil.
+func chained[T any](head uintptr, sType uint32) *T {
+	type base struct {
+		sType uint32
+		next  unsafe.Pointer
+	}
+	for s := vk.Pointer[base](head); s != nil; s = (*base)(s.next) {
+		if s.sType == sType {
+			return (*T)(unsafe.Pointer(s))
+		}
+	}
+	return nil
+}
+
+// withChained changes one of the structures that extend the device's properties.
+func withChained[T any](sType uint32, change func(*T)) fake {
+	return after(vk.GetPhysicalDeviceProperties2, func(args []uintptr) {
+		if s := chained[T](args[1], sType); s != nil {
+			change(s)
+		}
+	})
+}
+
+// asGPU makes the device one of a VkPhysicalDeviceType, a vendor and a VkDriverId.
+func asGPU(kind, vendor, driver uint32) fake {
+	return stack(
+		withProperties(func(p *vk.PhysicalDeviceProperties) { p.DeviceType, p.VendorID = kind, vendor }),
+		withChained(vk.StructureTypePhysicalDeviceDriverProperties, func(p *vk.PhysicalDeviceDriverProperties) { p.DriverID = driver }))
+}
+
+func withTimestampBits(bits uint32) fake {
+	return after(vk.GetPhysicalDeviceQueueFamilyProperties, func(args []uintptr) {
+		for i := 0; args[2] != 0 && i < int(*vk.Pointer[uint32](args[1])); i++ {
+			unsafe.Slice(vk.Pointer[vk.QueueFamilyProperties](args[2]), i+1)[i].TimestampValidBits = bits
+		}
+	})
 }
 
 func TestNoLoaderAndNoDriverSayWhatToInstall(t *testing.T) {
@@ -209,19 +269,8 @@ func TestTimestamps(t *testing.T) {
 	}
 	withBits := func(bits uint32) *engine.Device {
 		period := withProperties(func(p *vk.PhysicalDeviceProperties) { p.Limits.TimestampPeriod = 52.25 })
-		return openFake(t, engine.Options{}, func(c vk.Command, args []uintptr, next func() vk.Result) vk.Result {
-			result := period(c, args, next)
-			if c == vk.GetPhysicalDeviceQueueFamilyProperties && args[2] != 0 {
-				families := unsafe.Slice(vk.Pointer[vk.QueueFamilyProperties](args[2]), *vk.Pointer[uint32](args[1]))
-				for i := range families {
-					families[i].TimestampValidBits = bits
-				}
-			}
-			if c == vk.GetQueryPoolResults {
-				*vk.Pointer[[3]uint64](args[5]) = [3]uint64{1<<36 - 30, 70, 74}
-			}
-			return result
-		})
+		ticks := after(vk.GetQueryPoolResults, func(args []uintptr) { *vk.Pointer[[3]uint64](args[5]) = [3]uint64{1<<36 - 30, 70, 74} })
+		return openFake(t, engine.Options{}, stack(period, withTimestampBits(bits), ticks))
 	}
 	got, err := timings(enginetest.Device(t))
 	require.NoError(t, err)
@@ -281,7 +330,7 @@ func TestCancelledSubmitKeepsMemoryUntilTheWorkEnds(t *testing.T) {
 	stalled = true
 	before := dev.Stats().Submissions
 	require.ErrorIs(t, rec.Submit(ctx), context.Canceled)
-	assert.Equal(t, int64(1), dev.Stats().Submissions-before)
+	assert.Equal(t, int64(2), dev.Stats().Submissions-before, "one that runs, and one behind it")
 	require.NoError(t, y.Close())
 	assert.False(t, reused())
 	assert.Same(t, held, rec.Held("key"))

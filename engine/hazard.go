@@ -48,37 +48,113 @@ func (set *spanSet) add(s span) {
 	*set = slices.Replace(list, from, to, s)
 }
 
+// mode is how a command uses some bytes.
+type mode uint8
+
+const (
+	reading mode = iota
+	writing      // and perhaps reading
+	// sharing is a writable binding of which a dispatch touches only the parts that it lists as
+	// writing. Other dispatches may write the rest, but synchronization validation takes the whole
+	// binding as written, and excuses only two such bindings that overlap. So the rest must still
+	// be ordered with readonly bindings and with copies.
+	sharing
+	modes
+)
+
 // access is one command's use of some bytes.
 type access struct {
 	span
-	write bool
+	mode mode
 }
 
-// maxSpans bounds the cost of tracking: a run of independent commands gets a barrier when its
-// spans pass it.
-const maxSpans = 1024
+// stages is a set of the pipeline stages that commands run in.
+type stages uint8
 
-// hazards knows the bytes read and written since the last barrier.
-type hazards struct{ reads, writes spanSet }
+const (
+	compute stages = 1 << iota
+	transfer
+)
 
-// admit notes a command's accesses and reports whether a barrier must come before it.
-func (h *hazards) admit(accesses []access) bool {
-	barrier := len(h.reads)+len(h.writes) > maxSpans
-	for i := 0; i < len(accesses) && !barrier; i++ {
-		a := accesses[i]
-		barrier = h.writes.overlaps(a.span) || a.write && h.reads.overlaps(a.span)
-	}
-	if barrier {
-		h.clear()
-	}
-	for _, a := range accesses {
-		if a.write {
-			h.writes.add(a.span)
-		} else {
-			h.reads.add(a.span)
+var eachStage = [...]stages{compute, transfer}
+
+// scope returns one side of a barrier: the stages with their writes, and their reads if asked.
+func (s stages) scope(reads bool) vk.Scope {
+	var scope vk.Scope
+	add := func(stage, write, read uint32) {
+		scope.Stages |= stage
+		scope.Access |= write
+		if reads {
+			scope.Access |= read
 		}
 	}
-	return barrier
+	if s&compute != 0 {
+		add(vk.PipelineStageComputeShaderBit, vk.AccessShaderWriteBit, vk.AccessShaderReadBit)
+	}
+	if s&transfer != 0 {
+		add(vk.PipelineStageTransferBit, vk.AccessTransferWriteBit, vk.AccessTransferReadBit)
+	}
+	return scope
 }
 
-func (h *hazards) clear() { h.reads, h.writes = h.reads[:0], h.writes[:0] }
+// maxSpans bounds the cost of tracking: past it, every later command counts as dependent until
+// the next barrier.
+const maxSpans = 1024
+
+// unordered is the bytes, by mode, that one stage has used since its last barrier to another.
+type unordered [modes]spanSet
+
+func (u *unordered) full() bool { return len(u[reading])+len(u[writing])+len(u[sharing]) > maxSpans }
+
+// conflicts reports whether a command must wait for them. dispatches says that both stages are compute.
+func (u *unordered) conflicts(accesses []access, dispatches bool) bool {
+	for _, a := range accesses {
+		for earlier := range modes {
+			bothRead := a.mode == reading && earlier == reading
+			shared := dispatches && a.mode != reading && earlier != reading && (a.mode == sharing || earlier == sharing)
+			if !bothRead && !shared && u[earlier].overlaps(a.span) {
+				return true
+			}
+		}
+	}
+	return u.full()
+}
+
+func (u *unordered) add(accesses []access) {
+	for i := 0; i < len(accesses) && !u.full(); i++ {
+		u[accesses[i].mode].add(accesses[i].span)
+	}
+}
+
+func (u *unordered) clear() {
+	for mode := range u {
+		u[mode] = u[mode][:0]
+	}
+}
+
+// hazards finds the barriers that commands need. A barrier orders only the stages that it names,
+// so each pair of stages is tracked apart: by the earlier stage, then the later.
+type hazards [len(eachStage)][len(eachStage)]unordered
+
+// admit notes a command's accesses, and returns the stages that it must wait for.
+func (h *hazards) admit(stage stages, accesses []access) (after stages) {
+	own := slices.Index(eachStage[:], stage)
+	for i, earlier := range eachStage {
+		if u := &h[i][own]; u.conflicts(accesses, earlier|stage == compute) {
+			after |= earlier
+			u.clear()
+		}
+	}
+	for later := range eachStage {
+		h[own][later].add(accesses)
+	}
+	return after
+}
+
+func (h *hazards) clear() {
+	for i := range h {
+		for j := range h[i] {
+			h[i][j].clear()
+		}
+	}
+}

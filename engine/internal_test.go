@@ -49,24 +49,67 @@ func TestFreeListNeverHandsOutAByteTwice(t *testing.T) {
 }
 
 func TestHazardsAskForExactlyTheBarriersNeeded(t *testing.T) {
+	type use struct {
+		access
+		stage   stages
+		ordered stages // the stages that a barrier has put after it
+	}
 	rapid.Check(t, func(t *rapid.T) {
 		var h hazards
-		var since []access
+		var uses []use
 		for range 40 {
 			start := rapid.Int64Range(0, 60).Draw(t, "start")
 			a := access{
 				span{vk.Handle(rapid.IntRange(1, 3).Draw(t, "buffer")), start, start + rapid.Int64Range(1, 9).Draw(t, "size")},
-				rapid.IntRange(0, 3).Draw(t, "write") == 3,
+				rapid.SampledFrom([]mode{reading, reading, reading, writing}).Draw(t, "mode"),
 			}
-			want := slices.ContainsFunc(since, func(b access) bool {
-				return (a.write || b.write) && a.buffer == b.buffer && max(a.start, b.start) < min(a.end, b.end)
-			})
-			require.Equal(t, want, h.admit([]access{a}))
-			if want {
-				since = nil
+			stage := rapid.SampledFrom(eachStage[:]).Draw(t, "stage")
+			var want stages
+			for _, b := range uses {
+				if b.ordered&stage == 0 && (a.mode == writing || b.mode == writing) && a.buffer == b.buffer && max(a.start, b.start) < min(a.end, b.end) {
+					want |= b.stage
+				}
 			}
-			since = append(since, a)
+			require.Equal(t, want, h.admit(stage, []access{a}))
+			for i := range uses {
+				if uses[i].stage&want != 0 {
+					uses[i].ordered |= stage
+				}
+			}
+			uses = append(uses, use{access: a, stage: stage})
 		}
+	})
+}
+
+func TestHazardsPastTheirCapacityMissNothing(t *testing.T) {
+	var h hazards
+	var many []access
+	for i := range int64(2 * maxSpans) {
+		many = append(many, access{span{1, 8 * i, 8*i + 4}, writing})
+	}
+	require.Zero(t, h.admit(compute, many))
+	for _, stage := range eachStage {
+		assert.Equal(t, compute, h.admit(stage, many[len(many)-1:]))
+	}
+}
+
+func TestChangedPartsCoverEveryChange(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		size := rapid.IntRange(1, 8*regionBytes).Draw(t, "size")
+		now, before := make([]byte, size), make([]byte, size)
+		changes := rapid.SliceOfN(rapid.IntRange(0, size-1), 0, 6).Draw(t, "changes")
+		for _, at := range changes {
+			now[at] = 1
+		}
+		last := -regionBytes
+		for start, end := range changedParts(now, before, false) {
+			require.GreaterOrEqual(t, start-last, regionBytes)
+			require.Contains(t, now[start:min(start+compareBytes, end)], byte(1))
+			require.Contains(t, now[max(end-compareBytes, start):end], byte(1))
+			copy(before[start:end], now[start:end])
+			last = end
+		}
+		require.Equal(t, now, before)
 	})
 }
 

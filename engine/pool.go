@@ -44,7 +44,7 @@ func (d *Device) Record() *Recording {
 	}
 	r.recorder = &recorder{
 		device: d, call: vk.NewCaller(d.vk, d.handle),
-		names: map[*storage]struct{}{}, inputs: map[Source]Range{}, held: map[any]Lease{},
+		names: map[*storage]struct{}{}, held: map[any]Lease{}, sources: sources{inputs: map[Source]Range{}},
 		objects: objects{sets: map[*layout]*setList{}},
 	}
 	if p.all == nil {
@@ -58,6 +58,9 @@ func (d *Device) Record() *Recording {
 func (p *recordingPool) put(r *recorder) {
 	r.arenas[forUpload].trim(r.device, keptStaging)
 	r.arenas[forReadback].trim(r.device, keptStaging)
+	if cap(r.shadow) > keptStaging {
+		r.shadow = nil
+	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if len(p.idle) < maxIdle {

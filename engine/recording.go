@@ -28,7 +28,7 @@ type recorder struct {
 	descriptors []vk.DescriptorBufferInfo // of all dispatches, in order
 	texels      []texelBinding            // likewise
 	pushes      []uint32                  // likewise
-	submissions []submission
+	hosts       []func(context.Context) error
 	marks       []string
 
 	hazards      hazards
@@ -39,8 +39,7 @@ type recorder struct {
 	names  map[*storage]struct{}
 	arenas [purposes]arena
 
-	feeds     []feed
-	inputs    map[Source]Range
+	sources
 	downloads []download
 	leases    []Lease
 	held      map[any]Lease
@@ -56,25 +55,30 @@ const (
 	opCopy
 	opFill
 	opMark
+	opHost
 )
+
+func (op opcode) stage() stages {
+	switch op {
+	case opDispatch:
+		return compute
+	case opCopy, opFill:
+		return transfer
+	default:
+		return 0
+	}
+}
 
 type command struct {
 	op       opcode
-	barrier  bool // before the command
+	after    stages // a barrier before the command waits for these
+	work     int64
 	pipeline *Pipeline
 	groups   [3]uint32
 	set      vk.Handle // chosen at encoding
 	push     int       // index of the first word in pushes
 	dst, src span
-	word     uint32 // to fill with, or the number of a mark
-}
-
-// submission is one vkQueueSubmit: the commands up to end, then a function on the host, if any.
-type submission struct {
-	end, downloads       int // indices past the submission's last
-	work                 int64
-	dispatches, barriers int64
-	host                 func(context.Context) error
+	word     uint32 // to fill with, or the number of a mark or of a host function
 }
 
 var errRecordingClosed = fmt.Errorf("%w: the recording is closed", ErrClosed)
@@ -117,8 +121,8 @@ func (r *Recording) open() bool {
 	return true
 }
 
-// use notes that the next command reads or writes a range.
-func (r *recorder) use(memory Range, write bool) error {
+// name keeps the memory of a range alive through each run.
+func (r *recorder) name(memory Range) error {
 	if err := memory.usableOn(r.device); err != nil {
 		return err
 	}
@@ -126,45 +130,30 @@ func (r *recorder) use(memory Range, write bool) error {
 		r.names[memory.storage] = struct{}{}
 		r.named = append(r.named, memory)
 	}
-	if memory.size > 0 {
-		r.accesses = append(r.accesses, access{memory.span(), write})
+	return nil
+}
+
+// use notes how the next command uses a range.
+func (r *recorder) use(memory Range, mode mode) error {
+	if err := r.name(memory); err != nil || memory.size == 0 {
+		return err
+	}
+	r.accesses = append(r.accesses, access{memory.span(), mode})
+	if mode != reading && memory.storage.pooled && r.mirrored.overlaps(memory.span()) {
+		r.mirrorsWritten = true
 	}
 	return nil
 }
 
-// add appends a command with the accesses noted by use, in a new submission if this one is full.
+// add appends a command with the accesses noted by use.
 func (r *recorder) add(c command, work int64) {
-	limit := r.device.workLimit
-	work = min(max(work, 0), limit+1)
-	p := r.lastSubmission()
-	if work > 0 && p.work > 0 && p.work+work > limit {
-		p = r.newSubmission()
+	c.work = min(max(work, 0), maxWork)
+	if stage := c.op.stage(); stage != 0 {
+		c.after = r.hazards.admit(stage, r.accesses)
 	}
-	c.barrier = r.hazards.admit(r.accesses)
 	r.accesses = r.accesses[:0]
 	r.commands = append(r.commands, c)
-	p.end, p.work = len(r.commands), p.work+work
-	if c.barrier {
-		p.barriers++
-	}
-	if c.op == opDispatch {
-		p.dispatches++
-	}
 	r.encoded = false
-}
-
-func (r *recorder) lastSubmission() *submission {
-	if len(r.submissions) == 0 {
-		return r.newSubmission()
-	}
-	return &r.submissions[len(r.submissions)-1]
-}
-
-func (r *recorder) newSubmission() *submission {
-	r.hazards.clear() // every submission begins with a barrier
-	r.encoded = false
-	r.submissions = append(r.submissions, submission{end: len(r.commands), downloads: len(r.downloads)})
-	return &r.submissions[len(r.submissions)-1]
 }
 
 // Host runs f at each run, after the commands before it have finished and their
@@ -178,8 +167,9 @@ func (r *Recording) Host(f func(ctx context.Context) error) {
 		r.Fail(fmt.Errorf("%w: Host got a nil function", ErrInvalid))
 		return
 	}
-	r.lastSubmission().host = f
-	r.newSubmission()
+	r.add(command{op: opHost, word: uint32(len(r.hosts))}, 0)
+	r.hosts = append(r.hosts, f)
+	r.hazards.clear() // the next submission begins with a barrier
 }
 
 // Lease is something that a recording keeps for as long as it may run. Release is called
@@ -240,12 +230,12 @@ func (r *recorder) reset() {
 	for i := range r.arenas {
 		r.arenas[i].reset(r.device)
 	}
-	r.commands, r.submissions, r.marks = emptied(r.commands), emptied(r.submissions), emptied(r.marks)
-	r.named, r.feeds, r.downloads = emptied(r.named), emptied(r.feeds), emptied(r.downloads)
-	r.descriptors, r.pushes, r.accesses = r.descriptors[:0], r.pushes[:0], r.accesses[:0]
-	r.texels = emptied(r.texels)
+	r.commands, r.hosts, r.marks = emptied(r.commands), emptied(r.hosts), emptied(r.marks)
+	r.named, r.downloads, r.texels = emptied(r.named), emptied(r.downloads), emptied(r.texels)
+	r.descriptors, r.pushes, r.submissions = r.descriptors[:0], r.pushes[:0], r.submissions[:0]
+	r.accesses = r.accesses[:0]
 	clear(r.names)
-	clear(r.inputs)
+	r.forgetSources()
 	r.hazards.clear()
 	r.placeholders, r.encoded, r.state, r.failure = 0, false, idle, nil
 }

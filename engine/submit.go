@@ -12,6 +12,10 @@ import (
 // The wait itself returns as soon as the work is done.
 const waitSlice = 5 * time.Millisecond
 
+// maxInFlight is how many submissions Submit keeps on the queue: the one that runs, and the
+// next, so that the device never waits for the host between them.
+const maxInFlight = 2
+
 type runState uint8
 
 const (
@@ -27,11 +31,17 @@ type run struct {
 	state    runState
 	failure  error // what ended the last run
 	queued   int   // submissions handed to the queue
-	settled  int   // submissions whose downloads and host function are done
-	inFlight bool  // the fence will be signalled, and has not been seen to be
+	finished int   // those of them that the device has finished
+	settled  int   // those of them whose downloads and host function are done
+	filled   int   // downloads that are done
 	unfenced bool  // submissions were queued after the last fence
 	pinned   int   // how many of the named ranges are pinned
 	timed    int   // marks in the last encoding
+
+	// The fences take turns. inFlight of them, from oldest on, will be signalled and have not
+	// been seen to be; covers says how many submissions have finished by then.
+	oldest, inFlight int
+	covers           [maxInFlight]int
 
 	wait, signal vk.Semaphores
 }
@@ -44,11 +54,12 @@ func (r *Recording) enter() error {
 }
 
 // Submit runs the recording and waits for it. It may be called again, and then inputs are
-// filled anew. Commands are cut into submissions of [Device.WorkLimit].
+// filled anew. Commands are cut into submissions that fit [Options.WorkBudget], and the next is
+// queued while one runs. The cuts follow the device's measured speed, and change no result.
 //
-// If ctx ends, Submit returns its error within milliseconds and queues no further submission. What
-// the commands write is then undefined, and no more downloads are filled. The submission in flight
-// runs on: its tensors may be closed, and Reset, Close and Submit wait for it.
+// If ctx ends, Submit returns its error within milliseconds and queues nothing further. What the
+// commands write is then undefined, and no more downloads are filled. The submissions in flight,
+// at most two, run on: their tensors may be closed, and Reset, Close and Submit wait for them.
 func (r *Recording) Submit(ctx context.Context) error {
 	if err := r.enter(); err != nil {
 		return err
@@ -57,15 +68,19 @@ func (r *Recording) Submit(ctx context.Context) error {
 	if err := r.begin(ctx, Sync{}); err != nil {
 		return err
 	}
-	return r.fail(r.finish(ctx))
+	return r.fail(r.finish(ctx, !r.dev.pacesByTimestamps()))
 }
 
 // begin readies a run, and queues nothing.
 func (r *recorder) begin(ctx context.Context, sync Sync) error {
-	if err := r.prepare(ctx); err != nil {
+	if err := r.prepare(ctx, false); err != nil {
 		return err
 	}
-	if err := r.encode(); err != nil {
+	err := r.startEncoding()
+	if err == nil && len(r.changes) > 0 {
+		err = r.rewrite(0, r.encodeChanges)
+	}
+	if err != nil {
 		r.unpin()
 		return err
 	}
@@ -76,7 +91,8 @@ func (r *recorder) begin(ctx context.Context, sync Sync) error {
 }
 
 // prepare fills the inputs and pins the memory, once an abandoned run is out of the way.
-func (r *recorder) prepare(ctx context.Context) error {
+// With whole, inputs are uploaded even where they have not changed.
+func (r *recorder) prepare(ctx context.Context, whole bool) error {
 	if err := contextError(ctx); err != nil {
 		return err
 	}
@@ -87,16 +103,14 @@ func (r *recorder) prepare(ctx context.Context) error {
 		return fmt.Errorf("%w: the recording is in a command buffer of the host's; call Complete or Reset first", ErrInvalid)
 	default:
 	}
-	if err := r.await(ctx); err != nil {
+	if err := r.await(ctx, 0); err != nil {
 		return err
 	}
 	r.unpin()
-	r.state, r.failure, r.queued, r.settled = idle, nil, 0, 0
-	r.lastSubmission()
-	for _, f := range r.feeds {
-		if err := f.source.Fill(f.staged.mapped()); err != nil {
-			return err
-		}
+	r.state, r.failure = idle, nil
+	r.queued, r.finished, r.settled, r.filled = 0, 0, 0, 0
+	if err := r.fill(whole); err != nil {
+		return err
 	}
 	if err := r.arenas[forUpload].sync(r.device, r.call, vk.FlushMappedMemoryRanges); err != nil {
 		return err
@@ -115,23 +129,41 @@ func (r *recorder) unpin() {
 	}
 }
 
-// finish runs the rest of a run, one submission at a time.
-func (r *recorder) finish(ctx context.Context) error {
-	for {
-		if err := r.await(ctx); err != nil {
+// finish does the rest of a run. With clock, it times each submission on the host.
+func (r *recorder) finish(ctx context.Context, clock bool) error {
+	for r.state != completed {
+		start := time.Now()
+		for r.inFlight < maxInFlight && r.mayQueue() {
+			if err := r.queue(ctx, true); err != nil {
+				return err
+			}
+		}
+		waits := r.inFlight > 0
+		if err := r.await(ctx, max(r.inFlight-1, 0)); err != nil {
 			return err
 		}
-		if err := r.settle(ctx); err != nil || r.state == completed {
-			return err
+		if clock && waits && r.submissions[r.finished-1].measured {
+			r.device.pace.observe(r.submissions[r.finished-1].work, time.Since(start))
 		}
-		if err := r.queue(ctx, r.queued+1); err != nil {
+		if err := r.settle(ctx); err != nil {
 			return err
 		}
 	}
+	return nil
 }
 
-// queue hands the submissions before end to the queue, with the fence on the last.
-func (r *recorder) queue(ctx context.Context, end int) error {
+// mayQueue reports whether the run has another submission that waits for no host function.
+func (r *recorder) mayQueue() bool {
+	if r.queued == 0 {
+		return true
+	}
+	before := &r.submissions[r.queued-1]
+	return !before.last && (!before.host || r.settled == r.queued)
+}
+
+// queue hands the next submission to the queue. It gets a fence if that is asked for, or if
+// nothing can be queued straight after it.
+func (r *recorder) queue(ctx context.Context, fenced bool) error {
 	d := r.device
 	if err := ctx.Err(); err != nil {
 		return err
@@ -139,74 +171,93 @@ func (r *recorder) queue(ctx context.Context, end int) error {
 	if err := d.Err(); err != nil {
 		return err
 	}
-	if r.queued == end-1 && r.needless(r.queued) {
-		r.queued++
-		return nil
-	}
-	if err := d.check(vk.ResetFences, r.call.ResetFence(r.fence)); err != nil {
+	s, err := r.next()
+	if err != nil {
 		return err
 	}
-	d.queueLock.Lock()
-	defer d.queueLock.Unlock()
-	for ; r.queued < end; r.queued++ {
-		var (
-			fence        vk.Handle
-			wait, signal vk.Semaphores
-		)
-		if r.queued == 0 {
-			wait = r.wait
-		}
-		if r.queued == len(r.submissions)-1 {
-			signal = r.signal
-		}
-		if r.queued == end-1 {
-			fence = r.fence
-		}
-		if err := d.check(vk.QueueSubmit, r.call.Submit(d.queue, r.buffers[r.queued], fence, wait, signal)); err != nil {
-			r.fenceQueued()
+	var wait, signal vk.Semaphores
+	buffers := r.buffers[1+r.queued:][:1]
+	if r.queued == 0 {
+		wait = r.wait
+	}
+	if r.queued == 0 && len(r.changes) > 0 {
+		buffers = r.buffers[:2]
+	}
+	if s.last {
+		signal = r.signal
+	}
+	if s.stages == 0 && len(buffers) == 1 && len(r.marks)+len(wait.Handles)+len(signal.Handles) == 0 {
+		r.queued++ // it has nothing for the queue, and nothing is in flight before it
+		r.finished = r.queued
+		return nil
+	}
+	if err := r.submit(buffers, fenced || s.host || s.last, wait, signal); err != nil {
+		return err
+	}
+	r.mirrorsSent = true
+	d.submissions.Add(1)
+	d.dispatches.Add(s.dispatches)
+	d.barriers.Add(s.barriers)
+	return nil
+}
+
+// submit is the vkQueueSubmit of the next submission or, with no buffers, of a fence alone.
+func (r *recorder) submit(buffers []vk.Handle, fenced bool, wait, signal vk.Semaphores) error {
+	d, turn := r.device, (r.oldest+r.inFlight)%maxInFlight
+	var fence vk.Handle
+	if fenced {
+		fence = r.fences[turn]
+		if err := d.check(vk.ResetFences, r.call.ResetFence(fence)); err != nil {
 			return err
 		}
-		r.inFlight, r.unfenced = fence != 0, fence == 0
-		d.submissions.Add(1)
-		d.dispatches.Add(r.submissions[r.queued].dispatches)
-		d.barriers.Add(r.submissions[r.queued].barriers)
+	}
+	d.queueLock.Lock()
+	result := r.call.Submit(d.queue, buffers, fence, wait, signal)
+	d.queueLock.Unlock()
+	if err := d.check(vk.QueueSubmit, result); err != nil {
+		return err
+	}
+	r.queued += min(len(buffers), 1)
+	r.unfenced = !fenced
+	if fenced {
+		r.covers[turn] = r.queued
+		r.inFlight++
 	}
 	return nil
 }
 
-// needless reports whether submission i has nothing for the queue.
-func (r *recorder) needless(i int) bool {
-	start, _ := r.submissionStart(i)
-	return start == r.submissions[i].end && len(r.marks)+len(r.wait.Handles)+len(r.signal.Handles) == 0
-}
-
-// fenceQueued puts the fence behind the submissions that were queued before a later one was refused.
-// Without it nothing could tell when their memory is free. The caller holds the queue's lock.
+// fenceQueued puts a fence behind the submissions that were queued before a later one failed.
+// Without it nothing could tell when their memory is free.
 func (r *recorder) fenceQueued() {
 	if !r.unfenced {
 		return
 	}
-	d := r.device
-	err := d.check(vk.QueueSubmit, r.call.Call(vk.QueueSubmit, d.queue, 0, 0, r.fence))
-	if err != nil {
-		d.lose(fmt.Errorf("%w: work in flight cannot be fenced: %w", ErrDeviceLost, err))
+	if err := r.submit(nil, true, vk.Semaphores{}, vk.Semaphores{}); err != nil {
+		r.device.lose(fmt.Errorf("%w: work in flight cannot be fenced: %w", ErrDeviceLost, err))
+		r.unfenced = false
 	}
-	r.inFlight, r.unfenced = err == nil, false
 }
 
-// poll waits up to timeout for the work in flight, and reports whether there is none.
-func (r *recorder) poll(timeout time.Duration) (bool, error) {
-	if !r.inFlight {
-		return true, nil
+// poll reports whether at most left fences are in flight, waiting up to timeout for each other.
+func (r *recorder) poll(timeout time.Duration, left int) (bool, error) {
+	for r.inFlight > left {
+		result := r.call.Wait(r.fences[r.oldest], int64(timeout))
+		if result == vk.Success || result == vk.ErrorDeviceLost {
+			r.finished = r.covers[r.oldest]
+			r.oldest = (r.oldest + 1) % maxInFlight
+			r.inFlight--
+		}
+		if result != vk.Success {
+			return false, r.device.check(vk.WaitForFences, result)
+		}
 	}
-	result := r.call.Wait(r.fence, int64(timeout))
-	r.inFlight = result != vk.Success && result != vk.ErrorDeviceLost
-	return result == vk.Success, r.device.check(vk.WaitForFences, result)
+	return true, nil
 }
 
-func (r *recorder) await(ctx context.Context) error {
+// await waits until at most left fences are in flight.
+func (r *recorder) await(ctx context.Context, left int) error {
 	for {
-		if done, err := r.poll(waitSlice); done || err != nil {
+		if done, err := r.poll(waitSlice, left); done || err != nil {
 			return err
 		}
 		if err := ctx.Err(); err != nil {
@@ -222,11 +273,11 @@ func (r *recorder) await(ctx context.Context) error {
 // treated as lost, so that nothing hangs.
 func (r *recorder) drain() {
 	const attempts = 3
-	for failures := 0; r.inFlight; {
-		if _, err := r.poll(time.Second); err != nil {
+	for failures := 0; r.inFlight > 0; {
+		if _, err := r.poll(time.Second, 0); err != nil {
 			if failures++; failures == attempts {
 				r.device.lose(fmt.Errorf("%w: work in flight cannot be waited for: %w", ErrDeviceLost, err))
-				r.inFlight = false
+				r.inFlight = 0
 			}
 		}
 	}
@@ -237,26 +288,29 @@ func (r *recorder) settle(ctx context.Context) error {
 	if lost := r.device.lost.Load(); lost != nil {
 		return *lost
 	}
-	if r.settled < r.queued {
+	if r.settled < r.finished {
 		if err := r.arenas[forReadback].sync(r.device, r.call, vk.InvalidateMappedMemoryRanges); err != nil {
 			return err
 		}
 	}
-	for ; r.settled < r.queued; r.settled++ {
-		p := &r.submissions[r.settled]
-		_, first := r.submissionStart(r.settled)
-		for _, d := range r.downloads[first:p.downloads] {
+	for ; r.settled < r.finished; r.settled++ {
+		if err := r.readPace(r.settled); err != nil {
+			return err
+		}
+		s := r.submissions[r.settled]
+		for ; r.filled < len(r.downloads) && r.downloads[r.filled].copy < s.end; r.filled++ {
+			d := &r.downloads[r.filled]
 			copy(d.dst, d.staged.mapped())
 		}
-		if p.host != nil {
-			if err := p.host(ctx); err != nil {
+		if s.host {
+			if err := r.hosts[r.commands[s.end-1].word](ctx); err != nil {
 				return r.fail(err)
 			}
 		}
-	}
-	if r.settled == len(r.submissions) {
-		r.state = completed
-		r.unpin()
+		if s.last {
+			r.state = completed
+			r.unpin()
+		}
 	}
 	return nil
 }
@@ -273,7 +327,8 @@ func (r *recorder) fail(err error) error {
 // abandon gives up a run. Its memory stays pinned while a submission is in flight.
 func (r *recorder) abandon() {
 	r.state = idle
-	if !r.inFlight {
+	r.fenceQueued()
+	if r.inFlight == 0 {
 		r.unpin()
 	}
 }

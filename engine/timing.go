@@ -52,13 +52,18 @@ func (r *Recording) Timings() ([]Timing, error) {
 	if result == vk.NotReady {
 		return nil, fmt.Errorf("%w: the timestamps were not written, so the commands have not run", ErrInvalid)
 	}
-	mask := ^uint64(0) >> (64 - min(d.timestampBits(), 64))
-	period := float64(d.adapter.properties.Limits.TimestampPeriod)
 	timings := make([]Timing, len(r.marks))
 	for i, name := range r.marks {
-		timings[i] = Timing{name, time.Duration(math.Round(float64((ticks[i+1]-ticks[i])&mask) * period))}
+		timings[i] = Timing{name, d.between(ticks[i], ticks[i+1])}
 	}
 	return timings, nil
+}
+
+// between returns the time from one timestamp to another, across which the counter may wrap.
+func (d *Device) between(start, end uint64) time.Duration {
+	mask := ^uint64(0) >> (64 - min(d.timestampBits(), 64))
+	period := float64(d.adapter.properties.Limits.TimestampPeriod)
+	return time.Duration(math.Round(min(float64((end-start)&mask)*period, 1<<62)))
 }
 
 // makeQueries makes room for a timestamp at each mark and one at the end.
@@ -70,16 +75,46 @@ func (r *recorder) makeQueries() (err error) {
 	r.device.destroy(vk.DestroyQueryPool, r.queryPool)
 	r.queries = 0
 	count := 2 * len(r.marks)
-	r.queryPool, err = r.device.create(vk.CreateQueryPool, unsafe.Pointer(&vk.QueryPoolCreateInfo{
-		SType: vk.StructureTypeQueryPoolCreateInfo, QueryType: vk.QueryTypeTimestamp, QueryCount: uint32(count),
-	}))
+	r.queryPool, err = r.device.newTimestamps(count)
 	if err == nil {
 		r.queries = count
 	}
 	return err
 }
 
-func (r *recorder) encodeTimestamp(buffer vk.Handle, query int) {
-	r.call.Call(vk.CmdResetQueryPool, buffer, r.queryPool, uintptr(query), 1)
-	r.call.Call(vk.CmdWriteTimestamp, buffer, vk.PipelineStageBottomOfPipeBit, r.queryPool, uintptr(query))
+func (d *Device) newTimestamps(count int) (vk.Handle, error) {
+	return d.create(vk.CreateQueryPool, unsafe.Pointer(&vk.QueryPoolCreateInfo{
+		SType: vk.StructureTypeQueryPoolCreateInfo, QueryType: vk.QueryTypeTimestamp, QueryCount: uint32(count),
+	}))
+}
+
+// encodeTimestamp has the device note when all earlier commands on the queue have finished.
+func (r *recorder) encodeTimestamp(buffer, pool vk.Handle, query int) {
+	r.call.Call(vk.CmdResetQueryPool, buffer, pool, uintptr(query), 1)
+	r.call.Call(vk.CmdWriteTimestamp, buffer, vk.PipelineStageBottomOfPipeBit, pool, uintptr(query))
+}
+
+// pacesByTimestamps reports whether submissions are measured on the device. Otherwise Submit
+// times them on the host, where the queue's other work counts against them.
+func (d *Device) pacesByTimestamps() bool {
+	return d.timestampBits() > 0 && !d.profile.Quirks.QueriesIdle
+}
+
+// stampedSubmissions is how many submissions of a run have timestamps of their own, before
+// later ones reuse them.
+const stampedSubmissions = 32
+
+func paceQuery(submission int) int { return 2 * (submission % stampedSubmissions) }
+
+// readPace tells the device's pace how long the finished submission i took.
+func (r *recorder) readPace(i int) error {
+	d, s := r.device, &r.submissions[i]
+	if !s.measured || !d.pacesByTimestamps() || i+stampedSubmissions < r.queued {
+		return nil
+	}
+	start, end, result := r.call.Timestamps(r.paceQueries, paceQuery(i))
+	if result == vk.Success {
+		d.pace.observe(s.work, d.between(start, end))
+	}
+	return d.check(vk.GetQueryPoolResults, result)
 }

@@ -44,6 +44,8 @@ type Hardware struct {
 	Addresses bool // of buffers
 	Texels    bool // are offered
 	Limits    Limits
+
+	bandwidth float64 // of a named card's memory, in bytes a second, as its maker gives it
 }
 
 // A LaneRange is the powers of two from Min to Max. The zero value is empty.
@@ -81,26 +83,32 @@ func cardLimits(sharedKiB int) Limits {
 // cards are real GPUs, as their drivers report them. Intel's and Apple's give no count of compute units.
 var cards = map[string]Hardware{
 	"rtx4090": {
-		Kind: Discrete, Vendor: NVIDIA, ComputeUnits: 128, Subgroups: LaneRange{32, 32}, Limits: cardLimits(48), Addresses: true,
+		Kind: Discrete, Vendor: NVIDIA, bandwidth: 1008e9,
+		ComputeUnits: 128, Subgroups: LaneRange{32, 32}, Limits: cardLimits(48), Addresses: true,
 		Matrices: []Matrix{{16, 16, 16}, {16, 8, 16}, {16, 8, 8}},
 	},
 	"rx7900": {
-		Kind: Discrete, Vendor: AMD, ComputeUnits: 96, Subgroups: LaneRange{32, 64}, Limits: cardLimits(64), Addresses: true,
+		Kind: Discrete, Vendor: AMD, bandwidth: 960e9,
+		ComputeUnits: 96, Subgroups: LaneRange{32, 64}, Limits: cardLimits(64), Addresses: true,
 		Matrices: []Matrix{{16, 16, 16}},
 	},
 	"rx580": {
-		Kind: Discrete, Vendor: AMD, ComputeUnits: 36, Subgroups: LaneRange{64, 64}, Limits: cardLimits(64), Addresses: true,
+		Kind: Discrete, Vendor: AMD, bandwidth: 256e9,
+		ComputeUnits: 36, Subgroups: LaneRange{64, 64}, Limits: cardLimits(64), Addresses: true,
 	},
 	"radeon780m": {
-		Kind: Integrated, Vendor: AMD, ComputeUnits: 12, Subgroups: LaneRange{32, 64}, Limits: cardLimits(64), Addresses: true,
+		Kind: Integrated, Vendor: AMD, bandwidth: 90e9,
+		ComputeUnits: 12, Subgroups: LaneRange{32, 64}, Limits: cardLimits(64), Addresses: true,
 		Matrices: []Matrix{{16, 16, 16}},
 	},
 	"a770": {
-		Kind: Discrete, Vendor: Intel, Subgroups: LaneRange{8, 32}, Limits: cardLimits(64), Addresses: true,
+		Kind: Discrete, Vendor: Intel, bandwidth: 560e9,
+		Subgroups: LaneRange{8, 32}, Limits: cardLimits(64), Addresses: true,
 		Matrices: []Matrix{{8, 8, 16}},
 	},
 	"m2": {
-		Kind: Integrated, Vendor: Apple, Subgroups: LaneRange{32, 32}, Limits: cardLimits(32), Addresses: true,
+		Kind: Integrated, Vendor: Apple, bandwidth: 100e9,
+		Subgroups: LaneRange{32, 32}, Limits: cardLimits(32), Addresses: true,
 	},
 }
 

@@ -43,8 +43,11 @@ type Profile struct {
 	// Stream is the workgroup of kernels that only read or convert memory.
 	Stream Stream
 
-	// WorkRate is the engine.Grid.Work a second that the device is taken to reach.
+	// WorkRate is the engine.Grid.Work a second by which single dispatches are sized. It is
+	// cautious and never measured, since results depend on it.
 	WorkRate float64
+	// Rates decide only how dispatches are grouped into submissions.
+	Rates Rates
 	// Quirks are always those of the real driver.
 	Quirks Quirks
 }
@@ -66,6 +69,8 @@ type Quirks struct {
 	FastTexels bool
 	// UnifiedMemory means that the host shares the shaders' memory, and may map it.
 	UnifiedMemory bool
+	// QueriesIdle means that reading a timestamp waits until the whole device is idle.
+	QueriesIdle bool
 }
 
 // QuirksOf returns the quirks of a device.
@@ -73,6 +78,7 @@ func QuirksOf(h Hardware) Quirks {
 	return Quirks{
 		FoldConstants: h.Driver == driverSwiftShader,
 		FastTexels:    h.Driver == driverLavapipe,
+		QueriesIdle:   h.Driver == driverLavapipe,
 		UnifiedMemory: h.Kind == Integrated || h.Kind == CPU,
 	}
 }
@@ -96,6 +102,10 @@ func New(device Hardware, card string) Profile {
 		Matrices:  matricesOf(target, device),
 		Addresses: target.Addresses && device.Addresses,
 		WorkRate:  workRate(target.Kind), Quirks: QuirksOf(device),
+	}
+	p.Rates = ownRates(device.Kind)
+	if card != "" {
+		p.Rates = cardRates(target, device)
 	}
 	if device.Kind != CPU { // its watchdog is real
 		p.WorkRate = min(p.WorkRate, workRate(device.Kind))
@@ -149,21 +159,6 @@ func bestLanes(h Hardware) int {
 		return h.Subgroups.Min
 	}
 	return h.Subgroups.Nearest(32)
-}
-
-// WorkPerByte is what moving one byte counts for in an engine.Grid's Work.
-const WorkPerByte = 8
-
-// workRate is what the slowest devices of a kind are assumed to reach.
-func workRate(k Kind) float64 {
-	switch k {
-	case Discrete:
-		return 500e9
-	case Integrated, Virtual:
-		return 50e9
-	default:
-		return 5e9
-	}
 }
 
 // ForInfo returns the profile of the device that an engine.Info describes.

@@ -53,6 +53,8 @@ func TestACPUDriverAsACard(t *testing.T) {
 	assert.False(t, own.Matrices.Preferred)
 
 	assert.False(t, card.ForCPU() || card.Texels)
+	assert.Equal(t, Rates{8e12, 8e12, 8e12}, card.Rates)
+	assert.Equal(t, Named("rtx4090").Rates, card.Rates)
 	assert.Equal(t, 32, card.Lanes)
 	assert.Zero(t, card.Shuffles(32), "the driver has 8 lanes")
 	assert.Equal(t, Matrix{8, 8, 8}, card.Matrices.Shape)
@@ -92,6 +94,10 @@ func TestACardAsksNothingThatTheDeviceLacks(t *testing.T) {
 		assert.Equal(t, New(h, "").Quirks, p.Quirks)
 		for _, lanes := range []int{p.Shuffles(p.Lanes), p.Matrices.Lanes} {
 			assert.True(t, lanes == 0 || h.Subgroups.Min <= lanes && lanes <= h.Subgroups.Max, "%d lanes", lanes)
+		}
+		assert.True(t, 0 < p.Rates.Least && p.Rates.Least <= p.Rates.Start && p.Rates.Start <= p.Rates.Most, p.Rates)
+		if own := New(h, "").Rates; h.Kind != CPU {
+			assert.True(t, p.Rates.Start <= own.Start && p.Rates.Most <= own.Most && !p.Rates.Fixed(), "its watchdog is real")
 		}
 		if p.Matrices.Present() {
 			assert.Contains(t, h.Matrices, p.Matrices.Shape)

@@ -14,7 +14,9 @@ type Caller struct {
 	handle   Handle
 	begin    CommandBufferBeginInfo
 	barrier  MemoryBarrier
-	region   BufferCopy
+	region   [1]BufferCopy
+	buffers  [2]Handle
+	ticks    [2]uint64
 	mapped   MappedMemoryRange
 	submit   SubmitInfo
 	timeline TimelineSemaphoreSubmitInfo
@@ -56,8 +58,19 @@ func (c *Caller) Barrier(commands Handle, from, to Scope) {
 
 // Copy is vkCmdCopyBuffer with one region.
 func (c *Caller) Copy(commands, src, dst Handle, region BufferCopy) {
-	c.region = region
-	c.Call(CmdCopyBuffer, commands, src, dst, 1, c.hold(unsafe.Pointer(&c.region)))
+	c.region[0] = region
+	c.CopyRegions(commands, src, dst, c.region[:])
+}
+
+// CopyRegions is vkCmdCopyBuffer. regions is not empty.
+func (c *Caller) CopyRegions(commands, src, dst Handle, regions []BufferCopy) {
+	c.Call(CmdCopyBuffer, commands, src, dst, uintptr(len(regions)), c.hold(unsafe.Pointer(&regions[0])))
+}
+
+// Timestamps is vkGetQueryPoolResults for the query first and the next. It does not wait for them.
+func (c *Caller) Timestamps(pool Handle, first int) (start, end uint64, r Result) {
+	r = c.Call(GetQueryPoolResults, c.device, pool, uintptr(first), 2, 16, c.hold(unsafe.Pointer(&c.ticks)), 8, QueryResult64Bit)
+	return c.ticks[0], c.ticks[1], r
 }
 
 // BindSet is vkCmdBindDescriptorSets for compute set 0.
@@ -90,12 +103,12 @@ type Semaphores struct {
 	Timeline bool // whether any value counts
 }
 
-// Submit is vkQueueSubmit with one command buffer. The caller holds the queue's lock.
-func (c *Caller) Submit(queue, commands, fence Handle, wait, signal Semaphores) Result {
-	c.handle = commands
+// Submit is vkQueueSubmit with up to two command buffers. The caller holds the queue's lock.
+func (c *Caller) Submit(queue Handle, commands []Handle, fence Handle, wait, signal Semaphores) Result {
+	count := copy(c.buffers[:], commands)
 	c.submit = SubmitInfo{
 		SType:              StructureTypeSubmitInfo,
-		CommandBufferCount: 1, PCommandBuffers: &c.handle,
+		CommandBufferCount: uint32(count), PCommandBuffers: &c.buffers[0],
 		WaitSemaphoreCount: uint32(len(wait.Handles)), PWaitSemaphores: unsafe.SliceData(wait.Handles),
 		PWaitDstStageMask:    unsafe.SliceData(wait.Stages),
 		SignalSemaphoreCount: uint32(len(signal.Handles)), PSignalSemaphores: unsafe.SliceData(signal.Handles),

@@ -92,6 +92,7 @@ const (
 	AccessHostReadBit                                   = 0x2000
 	AccessMemoryReadBit                                 = 0x8000
 	AccessMemoryWriteBit                                = 0x10000
+	CommandPoolCreateResetCommandBufferBit              = 0x2
 	QueryTypeTimestamp                                  = 2
 	QueryResult64Bit                                    = 0x1
 	SubgroupFeatureBasicBit                             = 0x1
