@@ -132,7 +132,7 @@ func (c *call) checkCache() error {
 func (c *call) checkLayer() error {
 	layer := kvstore.Layer(c.Layer)
 	switch behind, _ := c.config.reach(); {
-	case layer.Owner() != any(c.plan.batch.Cache()):
+	case !layer.Holds(c.plan.batch):
 		return invalid("Layer is from another cache than the plan's batch")
 	case layer.Store() == nil:
 		return invalid("the cache has no layer %d", layer.Index())

@@ -183,9 +183,9 @@ func (c *Cache) Reorder(beams []*Sequence, from []int) error {
 // Layer returns layer i. If there is no such layer, using the result fails.
 func (c *Cache) Layer(i int) Layer {
 	if i < 0 || i >= len(c.stores) {
-		return Layer(kvstore.NewLayer(nil, c, i, 0))
+		return Layer(kvstore.NewLayer(nil, owner{c}, i, 0))
 	}
-	return Layer(kvstore.NewLayer(c.stores[i], c, i, c.config.window(i)))
+	return Layer(kvstore.NewLayer(c.stores[i], owner{c}, i, c.config.window(i)))
 }
 
 // Close frees the cache's memory, once the work in flight is done. Its

@@ -68,7 +68,8 @@ func (s *lastSlots) Fill(dst []byte) error {
 		case first < list.Floor(s.group):
 			return fmt.Errorf("%w: export of %d tokens from a layer that holds the last %d", ErrReleased, s.tokens, list.Len()-list.Floor(s.group))
 		}
-		pad(putSlots(dst, list, s.group, first, s.tokens))
+		s.seq.cache.table(list, s.group).FillSlots(words(dst)[:s.tokens], first)
+		kvstore.PadSlots(words(dst)[s.tokens:])
 		return nil
 	})
 }

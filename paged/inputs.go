@@ -1,9 +1,9 @@
 package paged
 
 import (
-	"encoding/binary"
-
 	"github.com/vkattn/vkattn/internal/blocks"
+	"github.com/vkattn/vkattn/internal/kernel"
+	"github.com/vkattn/vkattn/internal/kvstore"
 )
 
 // The types here are engine.Sources: lists of slots that a recording asks for
@@ -15,25 +15,12 @@ const slotBytes = 4
 // for one, so that its Fill runs and can refuse a Submit.
 func listBytes(n int) int { return max(n, 1) * slotBytes }
 
-// putInt32 writes v and returns the rest of dst.
-func putInt32(dst []byte, v int32) []byte {
-	binary.LittleEndian.PutUint32(dst, uint32(v))
-	return dst[slotBytes:]
-}
+func words(dst []byte) []int32 { return kernel.As[int32](dst) }
 
-// pad fills dst with -1, which kernels skip.
-func pad(dst []byte) {
-	for i := range dst {
-		dst[i] = 0xff
-	}
-}
-
-// putSlots writes the slots of count positions from first on, and returns the rest of dst.
-func putSlots(dst []byte, list *blocks.Sequence, group, first, count int) []byte {
-	for position := first; position < first+count; position++ {
-		dst = putInt32(dst, list.Slot(group, position))
-	}
-	return dst
+// table returns a sequence's blocks in a group.
+func (c *Cache) table(list *blocks.Sequence, group int) kvstore.Table {
+	first, ids := list.Table(group)
+	return kvstore.Table{First: first, Blocks: ids, BlockSize: c.config.BlockSize}
 }
 
 // slotList is a list that is the same at every Submit.
@@ -42,10 +29,9 @@ type slotList []int32
 func (l *slotList) Size() int { return listBytes(len(*l)) }
 
 func (l *slotList) Fill(dst []byte) error {
-	for _, slot := range *l {
-		dst = putInt32(dst, slot)
-	}
-	pad(dst)
+	slots := words(dst)
+	copied := copy(slots, *l)
+	kvstore.PadSlots(slots[copied:])
 	return nil
 }
 
@@ -59,13 +45,14 @@ func (b *Batch) submittable() error {
 	return nil
 }
 
-// putNewSlots writes the slot of each new token, and then padding.
-func (b *Batch) putNewSlots(dst []byte, group int) {
+// fillNewSlots writes the slot of each new token, and then padding.
+func (b *Batch) fillNewSlots(slots []int32, group int) {
 	for i := range b.step.Len() {
 		list, seen, added := b.step.Entry(i)
-		dst = putSlots(dst, list, group, seen, added)
+		b.cache.table(list, group).FillSlots(slots[:added], seen)
+		slots = slots[added:]
 	}
-	pad(dst)
+	kvstore.PadSlots(slots)
 }
 
 // stepSlots lists the slots of a batch's new tokens.
@@ -87,7 +74,7 @@ func (s *stepSlots) Fill(dst []byte) error {
 	if b.shape.tokens > s.rows || !s.padded && b.shape != s.shape {
 		return stale("the batch's token counts have changed: it has %d new tokens, and the recording writes %d", b.shape.tokens, s.rows)
 	}
-	b.putNewSlots(dst, s.group)
+	b.fillNewSlots(words(dst), s.group)
 	return nil
 }
 
@@ -112,12 +99,13 @@ func (s *copySlots) Fill(dst []byte) error {
 	if len(copies) > s.copies {
 		return stale("the batch must copy %d shared blocks, and the recording has room for %d", len(copies), s.copies)
 	}
-	pad(dst)
-	from, to, size := dst, dst[s.tokens()*slotBytes:], int32(b.cache.config.BlockSize)
+	kvstore.PadSlots(words(dst))
+	from, to, size := words(dst), words(dst)[s.tokens():], int32(b.cache.config.BlockSize)
 	for _, c := range copies {
 		for token := range int32(c.Tokens) {
-			from, to = putInt32(from, c.From*size+token), putInt32(to, c.To*size+token)
+			from[token], to[token] = c.From*size+token, c.To*size+token
 		}
+		from, to = from[c.Tokens:], to[c.Tokens:]
 	}
 	return nil
 }

@@ -16,6 +16,11 @@ const stagingBytes = 16 << 20
 // Layer is one layer of a cache. It is a small value that goroutines may share.
 type Layer kvstore.Layer
 
+// owner is a cache as a kvstore.Owner, which keeps those methods out of the public API.
+type owner struct{ cache *Cache }
+
+func (o owner) Owns(batch kvstore.Batch) bool { return batch.(*Batch).Cache() == o.cache }
+
 // recordable checks that the cache is open, and on rec's device.
 func (c *Cache) recordable(rec *engine.Recording) error {
 	if err := c.usable(); err != nil {
@@ -36,7 +41,8 @@ type parts struct {
 
 func (l Layer) open(rec *engine.Recording) (parts, error) {
 	layer := kvstore.Layer(l)
-	c, _ := layer.Owner().(*Cache)
+	o, _ := layer.Owner().(owner)
+	c := o.cache
 	if err := c.recordable(rec); err != nil {
 		return parts{}, err
 	}

@@ -1,6 +1,9 @@
 package paged
 
-import "github.com/vkattn/vkattn/engine"
+import (
+	"github.com/vkattn/vkattn/engine"
+	"github.com/vkattn/vkattn/internal/kvstore"
+)
 
 // Tensors returns the rows' bookkeeping on the device, for kernels of your own.
 // They are I32, keep their addresses until Close, and are brought up to date by
@@ -41,11 +44,11 @@ func (s *rowSlots) Size() int { return s.count * slotBytes }
 func (s *rowSlots) Fill(dst []byte) error {
 	switch b := s.batch; {
 	case !b.Open():
-		pad(dst)
+		kvstore.PadSlots(words(dst))
 	case b.Tokens() > s.count:
 		return stale("the step has %d tokens, and the recording has room for %d slots", b.Tokens(), s.count)
 	default:
-		b.putNewSlots(dst, 0)
+		b.fillNewSlots(words(dst), 0)
 	}
 	return nil
 }
@@ -60,7 +63,7 @@ func (s rowLengths) Fill(dst []byte) error {
 		if s.batch.Open() {
 			length += s.batch.Entry(i).New
 		}
-		dst = putInt32(dst, int32(length))
+		words(dst)[i] = int32(length)
 	}
 	return nil
 }
@@ -72,14 +75,11 @@ func (s rowTables) Size() int { return int(s.tables.Bytes()) }
 func (s rowTables) Fill(dst []byte) error {
 	s.cache.mu.Lock()
 	defer s.cache.mu.Unlock()
-	pad(dst)
+	kvstore.PadSlots(words(dst))
 	width := s.tables.Dim(1)
 	for i, row := range s.rows {
 		_, table := row.list.Table(0)
-		entries := dst[i*width*slotBytes:]
-		for _, id := range table[:min(width, len(table))] {
-			entries = putInt32(entries, id)
-		}
+		copy(words(dst)[i*width:][:width], table)
 	}
 	return nil
 }

@@ -67,10 +67,10 @@ func (m *Meta) RecordEncode(ctx context.Context, rec *engine.Recording, dst, src
 		g.cast(rec, m, castMode{Gather: true}, dst, src)
 		return
 	}
-	// Only the device knows whether a longer window is still warming up. If it
+	// Only the device knows whether a longer history is still warming up. If it
 	// is, gathering finds the amax that was just measured and changes nothing.
-	warmup, mode := m.window(), castMode{Gather: true}
-	if m.window() == 1 {
+	warmup, mode := m.historyLen(), castMode{Gather: true}
+	if m.historyLen() == 1 {
 		warmup, mode = alwaysRun, castMode{}
 	}
 	measured := rec.Scratch(wordBytes)
@@ -125,7 +125,7 @@ func (m *Meta) RecordRoll(rec *engine.Recording) {
 }
 
 // RecordCopyFrom records [Meta.CopyFrom] between metas of one device, type,
-// margin and window size. It keeps the scale that data was encoded with.
+// margin and history size. It keeps the scale that data was encoded with.
 func (m *Meta) RecordCopyFrom(rec *engine.Recording, src *Meta) {
 	if failed(rec, m.checkCopy(src)) || failed(rec, m.checkPlace(rec.Device())) || failed(rec, src.checkPlace(rec.Device())) {
 		return

@@ -10,9 +10,9 @@
 //     result, and resets the scale before it converts. It reads the input twice.
 //   - A delayed cast uses the scale as it stands, and raises the newest amax to
 //     its input's in the same pass. [Meta.Roll], called once a step, then sets
-//     the scale from the largest amax in the window.
+//     the scale from the largest amax in the history.
 //
-// Casts are in time when the window has one entry, and while it is warming up:
+// Casts are in time when the history has one entry, and while it is warming up:
 // until it has been rolled once for each entry. [WithInTime] turns that off.
 //
 // A NaN or an infinity in the input never reaches the scale. It shows in the

@@ -78,7 +78,7 @@ func (m *Meta) ResetFor(t engine.DType) error {
 //
 //  1. replaces the newest amax with 0 if it is not finite;
 //  2. raises it to the largest in the meta's group, waiting for the others;
-//  3. sets the scale from the largest amax in the window;
+//  3. sets the scale from the largest amax in the history;
 //  4. drops the oldest amax and starts a new one at 0;
 //  5. counts the roll, or zeroes the counter if step 1 replaced anything.
 func (m *Meta) Roll(ctx context.Context) error {

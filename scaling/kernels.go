@@ -168,6 +168,6 @@ func update(rec *engine.Recording, m *Meta, c change) {
 	dispatch(rec, updateSpec{updateWidth, c.operation},
 		engine.Grid{X: 1, Work: 2 * kernel.WorkPerByte * m.memory.Bytes()},
 		kernel.Optional("Measured", measured.Range), engine.Uint("measuredAt", measured.Skip),
-		m.bindState(), engine.Uint("type", uint32(c.dtype)), engine.Uint("history", uint32(m.window())),
+		m.bindState(), engine.Uint("type", uint32(c.dtype)), engine.Uint("history", uint32(m.historyLen())),
 		engine.Int("margin", int32(m.state.Margin)), engine.Uint("warmup", uint32(c.warmup)))
 }

@@ -17,7 +17,7 @@ var ErrLocked = errors.New("scaling: the meta is locked")
 // A method with a context waits for the device when the meta is on one, and
 // sees all the work that was submitted before it.
 type Meta struct {
-	// On a device only the type, the margin and the window's size are current.
+	// On a device only the type, the margin and the history's size are current.
 	state  State
 	memory *engine.Tensor // nil on the host
 	group  Group
@@ -117,7 +117,7 @@ func (m *Meta) Clone(ctx context.Context) (*Meta, error) {
 }
 
 // CopyFrom takes the whole [State] of src, which may be anywhere but must have
-// a window of the same size. The meta keeps its place, lock and group. If its
+// a history of the same size. The meta keeps its place, lock and group. If its
 // type or margin changes, earlier recordings fail with [engine.ErrClosed].
 func (m *Meta) CopyFrom(ctx context.Context, src *Meta) error {
 	if err := m.checkCopy(src); err != nil {
@@ -137,8 +137,8 @@ func (m *Meta) CopyFrom(ctx context.Context, src *Meta) error {
 // E5M2, that holds values like those the meta has seen. It follows vLLM's
 // k_scale and v_scale: the cache stores x divided by it.
 //
-// The scale fits the largest amax in the window, less the margin. When rolls
-// have emptied the window, it is the inverse that the last of them left.
+// The scale fits the largest amax in the history, less the margin. When rolls
+// have emptied the history, it is the inverse that the last of them left.
 func (m *Meta) CacheScale(ctx context.Context, cache engine.DType) (float32, error) {
 	if cache != engine.E4M3 && cache != engine.E5M2 {
 		return 0, invalid("a cache of %v has no scale; want e4m3 or e5m2", cache)
@@ -188,7 +188,7 @@ func (m *Meta) place(ctx context.Context, state State, dev *engine.Device) error
 	return nil
 }
 
-func (m *Meta) window() int { return len(m.state.Amax) }
+func (m *Meta) historyLen() int { return len(m.state.Amax) }
 
 // sameSettings compares the values that recordings take as constants.
 func (m *Meta) sameSettings(other *Meta) bool {
@@ -199,7 +199,7 @@ func (m *Meta) checkOpen() error {
 	switch {
 	case m == nil:
 		return invalid("the meta is nil")
-	case m.window() == 0:
+	case m.historyLen() == 0:
 		return fmt.Errorf("%w: scaling: the meta is closed, or was not made by New", engine.ErrClosed)
 	}
 	return nil
@@ -222,8 +222,8 @@ func (m *Meta) checkCopy(src *Meta) error {
 	if err := errors.Join(m.checkOpen(), src.checkOpen()); err != nil {
 		return err
 	}
-	if src.window() != m.window() {
-		return invalid("cannot copy a window of %d into one of %d", src.window(), m.window())
+	if src.historyLen() != m.historyLen() {
+		return invalid("cannot copy a window of %d into one of %d", src.historyLen(), m.historyLen())
 	}
 	return nil
 }

@@ -9,11 +9,12 @@ import (
 // wins. Goroutines may share an Option.
 type Option struct{ apply func(*Meta) error }
 
-// Window sets how many steps' amax the scale is derived from, 1 to [MaxWindow].
+// Window sets the size of the history: how many steps' amax the scale is derived
+// from, 1 to [MaxWindow].
 // The default is 1.
 func Window(size int) Option {
 	return Option{func(m *Meta) error {
-		if err := checkWindow(size); err != nil {
+		if err := checkHistoryLen(size); err != nil {
 			return err
 		}
 		m.state.Amax = make([]float32, size)
@@ -21,7 +22,7 @@ func Window(size int) Option {
 	}}
 }
 
-// History sets the window, and so its size, to the given amax values, newest
+// History sets the history, and so its size, to the given amax values, newest
 // first. The default is zeros.
 func History(amax ...float32) Option {
 	return Option{func(m *Meta) error {

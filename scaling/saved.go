@@ -24,7 +24,7 @@ const (
 	savedVersion = 1
 )
 
-// A saved meta is savedMagic, a 32-bit version, a savedHeader, the window as
+// A saved meta is savedMagic, a 32-bit version, a savedHeader, the history as
 // f32 values, and the IEEE CRC-32 of all those. Numbers are little-endian.
 type savedHeader struct {
 	Type           [7]byte // its name, padded with zeros

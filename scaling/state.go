@@ -31,11 +31,11 @@ type State struct {
 	Margin  int
 	Scale   float32   // encoding multiplies by it
 	Inverse float32   // decoding multiplies by it; vLLM's k_scale and v_scale
-	Amax    []float32 // the window, newest first; only the newest can be NaN or infinite
+	Amax    []float32 // the history, newest first; only the newest can be NaN or infinite
 	Counter uint32    // rolls since the start or the last non-finite amax; stops at its maximum
 }
 
-// Warmup reports whether the window has been rolled fewer times than it has entries.
+// Warmup reports whether the history has been rolled fewer times than it has entries.
 func (s State) Warmup() bool { return int64(s.Counter) < int64(len(s.Amax)) }
 
 // InTime reports whether a cast under ctx measures its input before scaling it.
@@ -43,7 +43,7 @@ func (s State) InTime(ctx context.Context) bool {
 	return inTimeAllowed(ctx) && (len(s.Amax) == 1 || s.Warmup())
 }
 
-// String gives the type, both scales, the largest amax and the window's size.
+// String gives the type, both scales, the largest amax and the history's size.
 func (s State) String() string {
 	return fmt.Sprintf("Meta(type=%v, scale=%v, inverse=%v, amax=%v, window=%d)",
 		s.Type, s.Scale, s.Inverse, largestMagnitude(s.Amax), len(s.Amax))
@@ -132,7 +132,7 @@ func (s State) check() error {
 	if err := checkType(s.Type); err != nil {
 		return err
 	}
-	if err := checkWindow(len(s.Amax)); err != nil {
+	if err := checkHistoryLen(len(s.Amax)); err != nil {
 		return err
 	}
 	if s.Margin < 0 || s.Margin > MaxMargin {
@@ -160,7 +160,7 @@ func checkType(t engine.DType) error {
 	return nil
 }
 
-func checkWindow(size int) error {
+func checkHistoryLen(size int) error {
 	if size < 1 || size > MaxWindow {
 		return invalid("window is %d, want 1 to %d", size, MaxWindow)
 	}

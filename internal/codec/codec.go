@@ -33,6 +33,9 @@ type Definition struct {
 type Cache struct {
 	// Round returns the value of the code that x is stored as.
 	Round func(x float32) float32
+	// Error is the most that Round changes a number by, as a share of that number or,
+	// for evenly spaced codes, of the largest in its vector.
+	Error float64
 	// Scale returns what a vector is multiplied by before it is rounded, given its
 	// largest magnitude, which is positive and finite. It is nil without scales.
 	Scale func(amax float32) float32
@@ -97,7 +100,7 @@ var undefined Definition
 // Definition returns the codec's definition, which is zero if there is no such
 // codec. Do not change it.
 func (c Codec) Definition() *Definition {
-	if int(c) >= len(list) || list[c] == nil {
+	if list[c] == nil {
 		return &undefined
 	}
 	return list[c]
@@ -119,16 +122,24 @@ func (c Codec) HoldsWeights() bool { return c.Definition().Weights != nil }
 // Scaled reports whether a cache in c keeps scales beside its codes.
 func (c Codec) Scaled() bool { return c.HoldsCache() && c.Definition().Cache.Scale != nil }
 
+// RoundingError returns the Error of a codec that holds a cache, and else 0.
+func (c Codec) RoundingError() float64 {
+	if !c.HoldsCache() {
+		return 0
+	}
+	return c.Definition().Cache.Error
+}
+
 // Bytes returns the size of that many elements, which are whole blocks.
 func (c Codec) Bytes(elements int) int64 {
 	d := c.Definition()
 	return int64(elements/d.BlockElements) * int64(d.BlockBytes)
 }
 
-// Bits returns the width of a code, for a codec that holds a cache.
+// Bits returns the width of a code, for a codec that holds a cache. It is 0 for no codec.
 func (c Codec) Bits() int {
 	d := c.Definition()
-	return 8 * d.BlockBytes / d.BlockElements
+	return 8 * d.BlockBytes / max(d.BlockElements, 1)
 }
 
 // QuadBytes is the size of a quad: the widest load of a kernel.

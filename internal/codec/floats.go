@@ -27,16 +27,16 @@ var f32 = Definition{
 }
 
 var (
-	f16  = sixteenBits("f16", floats.F16, floats.FromF16)
-	bf16 = sixteenBits("bf16", floats.BF16, floats.FromBF16)
-	e4m3 = eightBits("e4m3", floats.E4M3, floats.FromE4M3, floats.MaxE4M3)
-	e5m2 = eightBits("e5m2", floats.E5M2, floats.FromE5M2, floats.MaxE5M2)
+	f16  = sixteenBits("f16", 0x1p-11, floats.F16, floats.FromF16)
+	bf16 = sixteenBits("bf16", 0x1p-8, floats.BF16, floats.FromBF16)
+	e4m3 = eightBits("e4m3", 0x1p-4, floats.E4M3, floats.FromE4M3, floats.MaxE4M3)
+	e5m2 = eightBits("e5m2", 0x1p-3, floats.E5M2, floats.FromE5M2, floats.MaxE5M2)
 )
 
-func sixteenBits(name string, encode func(float32) uint16, decode func(uint16) float32) Definition {
+func sixteenBits(name string, roundingError float64, encode func(float32) uint16, decode func(uint16) float32) Definition {
 	return Definition{
 		Name: name, Include: "floats", BlockElements: 1, BlockBytes: 2,
-		Cache: &Cache{Round: func(x float32) float32 { return decode(encode(x)) }},
+		Cache: &Cache{Round: func(x float32) float32 { return decode(encode(x)) }, Error: roundingError},
 		Weights: &Weights{Widen: func(dst []float32, blocks []byte) {
 			for i := range dst {
 				dst[i] = decode(binary.LittleEndian.Uint16(blocks[2*i:]))
@@ -46,11 +46,12 @@ func sixteenBits(name string, encode func(float32) uint16, decode func(uint16) f
 }
 
 // eightBits scales by powers of two, which add no rounding of their own.
-func eightBits(name string, encode func(float32) uint8, decode func(uint8) float32, largest float32) Definition {
+func eightBits(name string, roundingError float64, encode func(float32) uint8, decode func(uint8) float32, largest float32) Definition {
 	return Definition{
 		Name: name, Include: "floats", BlockElements: 1, BlockBytes: 1,
 		Cache: &Cache{
 			Round: func(x float32) float32 { return decode(encode(x)) },
+			Error: roundingError,
 			Scale: func(amax float32) float32 { return floats.ScaleFactor(amax, 1, largest, 0) },
 		},
 	}

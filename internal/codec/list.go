@@ -1,7 +1,7 @@
 package codec
 
 // list has a line for each codec. `make generate` writes the kernels' dispatch from it.
-var list = [...]*Definition{
+var list = [256]*Definition{
 	F32:  &f32,
 	F16:  &f16,
 	BF16: &bf16,

@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/vkattn/vkattn/engine"
+	"github.com/vkattn/vkattn/internal/codec"
 )
 
 // A usageError is a fault in the command line, as opposed to a failed job.
@@ -83,9 +84,13 @@ func numberFlag(flags *flag.FlagSet, p *float64, name string, want sign, usage s
 
 // cacheTypeFlag declares --kv. It leaves *p alone unless given.
 func cacheTypeFlag(flags *flag.FlagSet, p *engine.DType, fallback string) {
-	flags.Func("kv", "the cache type: `f32|f16|bf16|e4m3|e5m2` (default: "+fallback+")", func(text string) (err error) {
-		if *p, err = engine.ParseDType(text); err != nil || !p.IsFloat() {
-			return errors.New("want f32, f16, bf16, e4m3 or e5m2")
+	var names []string
+	for _, c := range codec.Where(codec.Codec.HoldsCache) {
+		names = append(names, c.String())
+	}
+	flags.Func("kv", "the cache type: `"+strings.Join(names, "|")+"` (default: "+fallback+")", func(text string) (err error) {
+		if *p, err = engine.ParseDType(text); err != nil || !codec.Codec(*p).HoldsCache() {
+			return errors.New("want " + codec.Names(codec.Codec.HoldsCache))
 		}
 		return nil
 	})

@@ -14,6 +14,7 @@ import (
 
 	"github.com/vkattn/vkattn/attention"
 	"github.com/vkattn/vkattn/engine"
+	"github.com/vkattn/vkattn/internal/codec"
 	"github.com/vkattn/vkattn/paged"
 	"github.com/vkattn/vkattn/tools/vkattn/internal/job"
 )
@@ -78,7 +79,7 @@ func (f *runFlags) settings(inv *invocation) (job.Settings, error) {
 		return s, usagef("--rope-theta and --rope-dim need --rope half or --rope interleaved")
 	case f.rope.Dim%2 != 0:
 		return s, usagef("--rope-dim is %d, want an even number", f.rope.Dim)
-	case static && f.cacheType != engine.E4M3 && f.cacheType != engine.E5M2:
+	case static && !codec.Codec(f.cacheType).Scaled():
 		return s, usagef("--k-scale and --v-scale need --kv e4m3 or --kv e5m2")
 	case static && (f.keyScale == 0 || f.valueScale == 0):
 		return s, usagef("give both --k-scale and --v-scale, or neither for dynamic scales")

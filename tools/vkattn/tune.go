@@ -11,6 +11,7 @@ import (
 
 	"github.com/vkattn/vkattn/attention"
 	"github.com/vkattn/vkattn/engine"
+	"github.com/vkattn/vkattn/internal/codec"
 	"github.com/vkattn/vkattn/internal/harness/bench"
 	"github.com/vkattn/vkattn/tune"
 )
@@ -53,8 +54,8 @@ func (f *tuneFlags) run(ctx context.Context, inv *invocation) error {
 		}
 		configs = []attention.Config{c}
 	}
-	if !f.options.CacheType.IsFloat() {
-		return usagef("--kv is %v, want f32, f16, bf16, e4m3 or e5m2", f.options.CacheType)
+	if !codec.Codec(f.options.CacheType).HoldsCache() {
+		return usagef("--kv is %v, want %s", f.options.CacheType, codec.Names(codec.Codec.HoldsCache))
 	}
 	dev, err := inv.openDevice()
 	if err != nil {

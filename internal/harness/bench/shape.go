@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/vkattn/vkattn/engine"
+	"github.com/vkattn/vkattn/internal/codec"
 	"github.com/vkattn/vkattn/paged"
 )
 
@@ -117,5 +118,5 @@ func (s Shape) leastBytes() (bytes float64) {
 		keys += float64(g.Batch) * float64(g.KVLen-s.SharedPrefix)
 		queries += float64(g.Batch) * float64(g.QLen)
 	}
-	return 2 * float64(s.HeadDim) * (keys*float64(s.KVHeads*s.Type.Size()) + queries*float64(4*s.QHeads))
+	return 2 * float64(s.HeadDim) * (keys*float64(s.KVHeads*codec.Codec(s.Type).Bits())/8 + queries*float64(4*s.QHeads))
 }

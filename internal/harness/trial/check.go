@@ -7,7 +7,7 @@ import (
 	"math"
 	"slices"
 
-	"github.com/vkattn/vkattn/engine"
+	"github.com/vkattn/vkattn/internal/codec"
 	"github.com/vkattn/vkattn/internal/reference"
 )
 
@@ -108,13 +108,13 @@ func (t *Trial) rotatedKeys(sequence int) []float32 {
 	return keys
 }
 
-// closeKeys allows rotated keys one step of their type, and others none.
+// closeKeys allows rotated keys the next value of their type, and others none.
 func (t *Trial) closeKeys(got, want []float32) bool {
 	if t.c.Config.RoPE.Dim == 0 {
 		return slices.Equal(got, want)
 	}
-	step := map[engine.DType]float64{engine.F16: 0x1p-10, engine.BF16: 0x1p-7, engine.E4M3: 0x1p-3, engine.E5M2: 0x1p-2}[t.c.Type]
+	spacing := 2 * codec.Codec(t.c.Type).RoundingError()
 	return slices.EqualFunc(got, want, func(g, w float32) bool {
-		return math.Abs(float64(g-w)) <= step*max(math.Abs(float64(w)), 0x1p-6)+1e-6
+		return math.Abs(float64(g-w)) <= spacing*max(math.Abs(float64(w)), 0x1p-6)+1e-6
 	})
 }

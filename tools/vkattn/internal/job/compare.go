@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/vkattn/vkattn/engine"
+	"github.com/vkattn/vkattn/internal/codec"
 	"github.com/vkattn/vkattn/internal/floats"
 )
 
@@ -16,13 +17,13 @@ import (
 // and one that is saved in 16 bits is no better than its type.
 func (j *Job) Tolerance(r *Result) (tolerance float64, reason string) {
 	// Four times the largest relative error of one rounding.
-	allowance := map[engine.DType]float64{engine.F16: 0x1p-9, engine.BF16: 0x1p-6, engine.E4M3: 0x1p-2, engine.E5M2: 0x1p-1}
+	allowance := func(t engine.DType) float64 { return 4 * codec.Codec(t).RoundingError() }
 	tolerance, reason = r.tolerance, "the kernels' arithmetic"
-	if t := j.Cache.Type; allowance[t] > tolerance && (t != j.k.dtype || t != j.v.dtype || j.rotates()) {
-		tolerance, reason = allowance[t], fmt.Sprintf("rounding to the %v cache", t)
+	if t := j.Cache.Type; allowance(t) > tolerance && (t != j.k.dtype || t != j.v.dtype || j.rotates()) {
+		tolerance, reason = allowance(t), fmt.Sprintf("rounding to the %v cache", t)
 	}
-	if t := j.expected.dtype; allowance[t] > tolerance {
-		tolerance, reason = allowance[t], fmt.Sprintf("an expected result in %v", t)
+	if t := j.expected.dtype; allowance(t) > tolerance {
+		tolerance, reason = allowance(t), fmt.Sprintf("an expected result in %v", t)
 	}
 	return tolerance, reason
 }
