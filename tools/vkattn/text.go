@@ -28,6 +28,7 @@ const (
 // So the text is cut only where a word ends, and the ids count once a later cut gives them too.
 func encodeStart(words *tokenizer.Tokenizer, file io.Reader, count int, firstRead int64) ([]int32, error) {
 	source := transform.NewReader(file, utf.BOMOverride(transform.Nop))
+	lineEnds := strings.NewReplacer("\r\n", "\n", "\r", "\n")
 	var text bytes.Buffer
 	var earlier []int32
 	// No text is expected to have fewer bytes than tokens, so a smaller read would be wasted.
@@ -41,7 +42,7 @@ func encodeStart(words *tokenizer.Tokenizer, file io.Reader, count int, firstRea
 		if !whole {
 			part = wholeWords(part)
 		}
-		ids, err := words.Encode(strings.ReplaceAll(string(part), "\r\n", "\n"), tokenizer.WithSpecial)
+		ids, err := words.Encode(lineEnds.Replace(string(part)), tokenizer.WithSpecial)
 		if err != nil {
 			return nil, err
 		}

@@ -39,9 +39,10 @@ func TestTheStartHasTheIDsOfTheWholeText(t *testing.T) {
 			want, err := words.Encode(text.String(), tokenizer.WithSpecial)
 			require.NoError(t, err)
 
-			file := []byte(text.String())
-			if rapid.Bool().Draw(t, "saved on Windows") {
-				file, err = utf.UTF16(utf.LittleEndian, utf.UseBOM).NewEncoder().Bytes(bytes.ReplaceAll(file, []byte("\n"), []byte("\r\n")))
+			lineEnd := rapid.SampledFrom([]string{"\n", "\r\n", "\r"}).Draw(t, "line end")
+			file := []byte(strings.ReplaceAll(text.String(), "\n", lineEnd))
+			if rapid.Bool().Draw(t, "UTF-16") {
+				file, err = utf.UTF16(utf.LittleEndian, utf.UseBOM).NewEncoder().Bytes(file)
 				require.NoError(t, err)
 			}
 			count := rapid.IntRange(2, len(want)+2).Draw(t, "count")

@@ -75,7 +75,10 @@ func (j *Job) readMask(source *safetensors.Tensor) error {
 	if j.invertMasks && dtype == engine.U8 {
 		t.data = flags(len(data), func(i int) bool { return data[i] == 0 })
 	}
-	j.scores = append(j.scores, t)
+	// A mask that hides nothing would still cost a causal run an entry for every score.
+	if dtype != engine.U8 || slices.Contains(t.data, 0) {
+		j.scores = append(j.scores, t)
+	}
 	if j.causal() && !j.CausalGiven && !marksTokens && j.showsLaterKeys(t) {
 		j.warnf("%s shows later keys, which a causal run hides; pass --causal=false to apply it alone, as SDPA does", source.Name())
 	}
