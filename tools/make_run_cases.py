@@ -72,8 +72,8 @@ def sdpa_cases() -> Iterator[Case]:
     yield "sdpa_keys_additive", NOT_CAUSAL, x | {"mask": bert, "expected": expected}
 
     bias = torch.randn(HEADS, 1, LENGTH).half()
-    both = bias.float().masked_fill(~shown, -math.inf)
-    yield "sdpa_mask_and_bias", NOT_CAUSAL, x | {"attn_mask": shown, "bias": bias, "expected": attend(**x, attn_mask=both)}
+    expected = attend(**x, attn_mask=bias.float().masked_fill(~shown, -math.inf))
+    yield "sdpa_mask_and_bias", NOT_CAUSAL, x | {"attn_mask": shown, "bias": bias, "expected": expected}
 
 
 def flash_cases() -> Iterator[Case]:
@@ -104,7 +104,8 @@ def llama_cases() -> Iterator[Case]:
         vocab_size=16, hidden_size=HEADS * DIM, intermediate_size=8, num_hidden_layers=1, initializer_range=0.3,
         num_attention_heads=HEADS, num_key_value_heads=KV_HEADS, attn_implementation="eager",
     )  # fmt: skip
-    eager, seen = modeling_llama.eager_attention_forward, {}
+    eager = modeling_llama.eager_attention_forward
+    seen: Tensors = {}
 
     def recording(module: torch.nn.Module, *inputs: torch.Tensor, **options: Any) -> Any:
         result = eager(module, *inputs, **options)
