@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/vkattn/vkattn/attention/internal/forward"
 	"github.com/vkattn/vkattn/engine"
 	"github.com/vkattn/vkattn/internal/kvstore"
 	"github.com/vkattn/vkattn/paged"
@@ -55,50 +56,39 @@ type Args struct {
 	InvFreqs []float32
 }
 
-// A call is Args, checked against a plan.
-type call struct {
+// A checker turns Args into a call.
+type checker struct {
 	Args
-	plan           *Plan
-	config         *Config
-	q, k, v, out   kvstore.Rows
-	queries, fresh packing // of the queries, and of the new keys and values
-	mask, bias     strides
+	dev    *engine.Device
+	config *Config
+	plan   *forward.Plan
+	call   forward.Call
 }
-
-// A packing says in which row each sequence starts.
-type packing struct {
-	starts []int // of the packed form
-	padded int   // rows for each sequence, or 0 if packed
-}
-
-func (p packing) row(sequence int) int {
-	if p.padded > 0 {
-		return sequence * p.padded
-	}
-	return p.starts[sequence]
-}
-
-func (p packing) sequences() int { return len(p.starts) - 1 }
-func (p packing) rows() int      { return p.row(p.sequences()) }
-func (p packing) tokens() int    { return p.starts[p.sequences()] }
 
 func storeOf(layer paged.Layer) *kvstore.Store { return kvstore.Layer(layer).Store() }
 
-func (c *call) check(plan *Plan, args Args) error {
-	*c = call{
-		Args: args, plan: plan, config: &plan.attn.config,
-		queries: packing{starts: plan.queryStarts}, fresh: packing{starts: plan.newStarts},
-	}
+// check checks a call's arguments against its plan.
+func check(plan *Plan, args Args) (forward.Call, error) {
+	a, shape := plan.attn, &plan.shape
+	c := checker{Args: args, dev: a.dev, config: &a.config, plan: shape, call: forward.Call{
+		Formula: a.formula, Plan: shape, Layer: args.Layer, Dense: args.Dense,
+		Queries: forward.Packing{Starts: shape.QueryStarts}, Fresh: forward.Packing{Starts: shape.NewStarts},
+		LSE: args.LSE, Sinks: args.Sinks, RelativeBias: args.RelativeBias, InvFreqs: args.InvFreqs,
+	}}
 	if c.config.Masking == Causal {
 		c.Mask = nil
 	}
-	if err := c.checkCache(); err != nil {
-		return err
+	err := shape.CheckBatch()
+	if err == nil {
+		err = c.checkCache()
 	}
-	if err := cmp.Or(c.checkInputs(), c.checkFreqs()); err != nil || c.queries.tokens() == 0 {
-		return err
+	if err == nil {
+		err = cmp.Or(c.checkInputs(), c.checkFreqs())
 	}
-	return cmp.Or(c.checkOutputs(), c.checkMask(), c.checkBias(), c.checkHeadTensors())
+	if err == nil && c.call.Queries.Tokens() > 0 {
+		err = cmp.Or(c.checkOutputs(), c.checkMask(), c.checkBias(), c.checkHeadTensors())
+	}
+	return c.call, err
 }
 
 func (c *Config) checkStore(f kvstore.Format) error {
@@ -109,12 +99,12 @@ func (c *Config) checkStore(f kvstore.Format) error {
 	return nil
 }
 
-func (c *call) checkCache() error {
+func (c *checker) checkCache() error {
 	hasLayer := c.Layer != paged.Layer{}
 	switch {
-	case c.plan.batch != nil && (!hasLayer || c.Dense != nil):
+	case c.plan.Batch != nil && (!hasLayer || c.Dense != nil):
 		return invalid("the plan is for a paged cache: set Layer, and not Dense")
-	case c.plan.batch == nil && hasLayer:
+	case c.plan.Batch == nil && hasLayer:
 		return invalid("Layer is set, but the plan was not made from a batch")
 	case c.DenseStride < 0 || c.DenseStride > 0 && c.Dense == nil:
 		return invalid("DenseStride is %d, want 1 or more beside a Dense cache", c.DenseStride)
@@ -123,16 +113,16 @@ func (c *call) checkCache() error {
 	case c.Dense != nil:
 		return c.checkDense()
 	}
-	if _, seen := c.plan.longest(); seen > 0 {
+	if _, seen := c.plan.Longest(); seen > 0 {
 		return invalid("a sequence has seen %d tokens, but there is no cache: set Dense", seen)
 	}
 	return nil
 }
 
-func (c *call) checkLayer() error {
+func (c *checker) checkLayer() error {
 	layer := kvstore.Layer(c.Layer)
-	switch behind, _ := c.config.reach(); {
-	case !layer.Holds(c.plan.batch):
+	switch behind := c.call.Formula.Reach().Behind; {
+	case !layer.Holds(c.plan.Batch):
 		return invalid("Layer is from another cache than the plan's batch")
 	case layer.Store() == nil:
 		return invalid("the cache has no layer %d", layer.Index())
@@ -143,13 +133,13 @@ func (c *call) checkLayer() error {
 	return nil
 }
 
-func (c *call) checkDense() error {
+func (c *checker) checkDense() error {
 	t, config := c.Dense, c.config
-	if err := kvstore.CheckFloats(c.plan.attn.dev, "Dense", t); err != nil {
+	if err := kvstore.CheckFloats(c.dev, "Dense", t); err != nil {
 		return err
 	}
 	c.DenseStride = max(c.DenseStride, 1)
-	keys, _ := c.plan.longest()
+	keys, _ := c.plan.Longest()
 	if config.ValueDim != config.HeadDim {
 		return invalid("a Dense cache has one head size, but the config has %d and %d", config.HeadDim, config.ValueDim)
 	}
@@ -158,73 +148,73 @@ func (c *call) checkDense() error {
 		return invalid("Dense is %v, want shape [2, at least %d, at least %d, %d, %d]",
 			t, c.plan.Len(), max(keys-1, 0)*c.DenseStride+1, config.KVHeads, config.HeadDim)
 	}
-	c.DenseStride = min(c.DenseStride, t.Dim(2))
+	c.call.DenseStride = min(c.DenseStride, t.Dim(2))
 	return nil
 }
 
-func (c *call) checkInputs() (err error) {
+func (c *checker) checkInputs() (err error) {
 	config, plan := c.config, c.plan
 	if c.QKV != nil {
 		return c.checkFused()
 	}
-	if c.Q != nil || c.queries.tokens() > 0 {
-		if c.q, err = c.inputRows("Q", c.Q, &c.queries, plan.mostQueries, config.QHeads, config.HeadDim); err != nil {
+	if c.Q != nil || c.call.Queries.Tokens() > 0 {
+		if c.call.Q, err = c.inputRows("Q", c.Q, &c.call.Queries, plan.MostQueries, config.QHeads, config.HeadDim); err != nil {
 			return err
 		}
 	}
-	if c.K == nil && c.V == nil && c.fresh.tokens() == 0 {
+	if c.K == nil && c.V == nil && c.call.Fresh.Tokens() == 0 {
 		return nil
 	}
-	if c.k, err = c.inputRows("K", c.K, &c.fresh, plan.mostNew, config.KVHeads, config.HeadDim); err != nil {
+	if c.call.K, err = c.inputRows("K", c.K, &c.call.Fresh, plan.MostNew, config.KVHeads, config.HeadDim); err != nil {
 		return err
 	}
-	c.v, err = c.rowsLike("V", c.V, config.InputType, c.fresh, config.KVHeads, config.ValueDim)
+	c.call.V, err = c.rowsLike("V", c.V, config.InputType, c.call.Fresh, config.KVHeads, config.ValueDim)
 	return err
 }
 
-func (c *call) checkFused() (err error) {
+func (c *checker) checkFused() (err error) {
 	config := c.config
 	switch {
 	case c.Q != nil || c.K != nil || c.V != nil:
 		return invalid("set either QKV, or Q, K and V")
-	case !slices.Equal(c.plan.queryStarts, c.plan.newStarts):
+	case !slices.Equal(c.plan.QueryStarts, c.plan.NewStarts):
 		return invalid("a fused QKV needs one query for each new token; pass Q, K and V apart")
 	}
 	heads, dim := config.QHeads+2*config.KVHeads, config.HeadDim
 	if config.ValueDim != dim {
 		heads, dim = 1, (config.QHeads+config.KVHeads)*dim+config.KVHeads*config.ValueDim
 	}
-	if c.q, err = c.inputRows("QKV", c.QKV, &c.queries, c.plan.mostQueries, heads, dim); err != nil {
+	if c.call.Q, err = c.inputRows("QKV", c.QKV, &c.call.Queries, c.plan.MostQueries, heads, dim); err != nil {
 		return err
 	}
-	c.q.Dim = config.HeadDim
-	c.k, c.v, c.fresh = c.q, c.q, c.queries
-	c.k.Offset = config.QHeads * config.HeadDim
-	c.v.Offset, c.v.Dim = c.k.Offset+config.KVHeads*config.HeadDim, config.ValueDim
+	c.call.Q.Dim = config.HeadDim
+	c.call.K, c.call.V, c.call.Fresh = c.call.Q, c.call.Q, c.call.Queries
+	c.call.K.Offset = config.QHeads * config.HeadDim
+	c.call.V.Offset, c.call.V.Dim = c.call.K.Offset+config.KVHeads*config.HeadDim, config.ValueDim
 	return nil
 }
 
 // inputRows checks a tensor that sets its packing: padded if it has four dimensions.
-func (c *call) inputRows(name string, t *engine.Tensor, p *packing, longest, heads, dim int) (kvstore.Rows, error) {
+func (c *checker) inputRows(name string, t *engine.Tensor, p *forward.Packing, longest, heads, dim int) (kvstore.Rows, error) {
 	if t != nil && t.Rank() == 4 {
-		p.padded = max(t.Dim(1), longest, 1)
+		p.Padded = max(t.Dim(1), longest, 1)
 	}
 	return c.rowsLike(name, t, c.config.InputType, *p, heads, dim)
 }
 
 // rowsLike checks a tensor against a packing, and against a type unless that is zero.
-func (c *call) rowsLike(name string, t *engine.Tensor, want engine.DType, p packing, heads, dim int) (kvstore.Rows, error) {
+func (c *checker) rowsLike(name string, t *engine.Tensor, want engine.DType, p forward.Packing, heads, dim int) (kvstore.Rows, error) {
 	if t != nil && want != 0 && t.Type() != want {
 		return kvstore.Rows{}, invalid("%s is %v, and the config asks for %v", name, t, want)
 	}
-	if p.padded == 0 {
-		return kvstore.RowsOf(c.plan.attn.dev, name, t, p.rows(), heads, dim)
+	if p.Padded == 0 {
+		return kvstore.RowsOf(c.dev, name, t, p.Rows(), heads, dim)
 	}
-	if err := kvstore.CheckFloats(c.plan.attn.dev, name, t); err != nil {
+	if err := kvstore.CheckFloats(c.dev, name, t); err != nil {
 		return kvstore.Rows{}, err
 	}
-	if !hasShape(t, p.sequences(), p.padded, heads, dim) && !hasShape(t, p.sequences(), p.padded, heads*dim) {
-		return kvstore.Rows{}, invalid("%s is %v, want the padded shape [%d %d %d %d]", name, t, p.sequences(), p.padded, heads, dim)
+	if !hasShape(t, p.Sequences(), p.Padded, heads, dim) && !hasShape(t, p.Sequences(), p.Padded, heads*dim) {
+		return kvstore.Rows{}, invalid("%s is %v, want the padded shape [%d %d %d %d]", name, t, p.Sequences(), p.Padded, heads, dim)
 	}
 	return kvstore.Rows{Range: t.Range(), Type: t.Type(), Stride: heads * dim, Dim: dim}, nil
 }
@@ -237,46 +227,30 @@ func hasShape(t *engine.Tensor, shape ...int) bool {
 	return same
 }
 
-func (c *call) checkOutputs() (err error) {
-	heads, p := c.config.QHeads, c.queries
-	if c.out, err = c.rowsLike("Out", c.Out, c.config.OutputType, p, heads, c.config.ValueDim); err != nil {
+func (c *checker) checkOutputs() (err error) {
+	heads, p := c.config.QHeads, c.call.Queries
+	if c.call.Out, err = c.rowsLike("Out", c.Out, c.config.OutputType, p, heads, c.config.ValueDim); err != nil {
 		return err
 	}
 	if c.LSE != nil {
-		if err := kvstore.CheckTensor(c.plan.attn.dev, "LSE", c.LSE); err != nil {
+		if err := kvstore.CheckTensor(c.dev, "LSE", c.LSE); err != nil {
 			return err
 		}
-		if c.LSE.Type() != engine.F32 || !hasShape(c.LSE, p.rows(), heads) && !hasShape(c.LSE, p.sequences(), p.padded, heads) ||
-			c.LSE.Len() != p.rows()*heads {
-			return invalid("LSE is %v, want f32[%d %d]", c.LSE, p.rows(), heads)
+		if c.LSE.Type() != engine.F32 || !hasShape(c.LSE, p.Rows(), heads) && !hasShape(c.LSE, p.Sequences(), p.Padded, heads) ||
+			c.LSE.Len() != p.Rows()*heads {
+			return invalid("LSE is %v, want f32[%d %d]", c.LSE, p.Rows(), heads)
 		}
 	}
-	out, lse := c.out.Range, rangeOf(c.LSE)
+	out, lse := c.call.Out.Range, forward.RangeOf(c.LSE)
 	for _, input := range [...]*engine.Tensor{c.QKV, c.Q, c.Dense, c.Mask, c.Bias, c.RelativeBias, c.Sinks} {
-		if r := rangeOf(input); out.Overlaps(r) || lse.Overlaps(r) || out.Overlaps(lse) {
+		if r := forward.RangeOf(input); out.Overlaps(r) || lse.Overlaps(r) || out.Overlaps(lse) {
 			return invalid("Out and LSE must not share memory with each other or with an input")
 		}
 	}
 	return nil
 }
 
-// rangeOf returns the zero Range for an absent tensor.
-func rangeOf(t *engine.Tensor) engine.Range {
-	if t == nil {
-		return engine.Range{}
-	}
-	return t.Range()
-}
-
-// typeOf returns zero for an absent tensor.
-func typeOf(t *engine.Tensor) engine.DType {
-	if t == nil {
-		return 0
-	}
-	return t.Type()
-}
-
-func (c *call) checkFreqs() error {
+func (c *checker) checkFreqs() error {
 	switch rope := c.config.RoPE; {
 	case c.InvFreqs == nil && !rope.TrainedFreqs:
 		return nil

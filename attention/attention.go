@@ -12,8 +12,8 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"sync"
 
+	"github.com/vkattn/vkattn/attention/internal/forward"
 	"github.com/vkattn/vkattn/engine"
 )
 
@@ -25,10 +25,7 @@ type Attention struct {
 	config  Config
 	options Options
 	impl    Implementation
-	freqs   []float64 // the default RoPE frequencies
-
-	mu    sync.Mutex
-	spare []*step
+	formula *forward.Formula
 }
 
 // New returns attention by the tuned kernels.
@@ -57,6 +54,10 @@ func (a *Attention) QBlockSize() int { return a.impl.QBlockSize() }
 
 // Forward records one layer of a step: it stores the new keys and values, then
 // the queries attend. An error fails the recording, and Submit returns it.
+//
+// The first call that needs a kernel compiles it. Unless the device's tuning file
+// has the outcome, it also waits for a small step that checks that kernel on the
+// device; one that fails is replaced by a safer one. See [Attention.Warning].
 func (a *Attention) Forward(rec *engine.Recording, plan *Plan, args Args) {
 	var err error
 	switch {

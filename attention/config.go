@@ -6,6 +6,8 @@ import (
 	"math"
 	"slices"
 
+	"github.com/vkattn/vkattn/attention/internal/forward"
+	"github.com/vkattn/vkattn/attention/internal/geometry"
 	"github.com/vkattn/vkattn/engine"
 	"github.com/vkattn/vkattn/internal/kvstore"
 )
@@ -15,7 +17,6 @@ const (
 	maxGroup    = 128     // query heads for each KV head
 	maxTokens   = 1 << 28 // in a sequence, and in a step
 	maxDistance = 1 << 16 // of a relative-position table
-	unlimited   = 1 << 30 // a window that hides nothing
 )
 
 // Masking says which keys a query sees. A Window narrows any of them.
@@ -136,14 +137,16 @@ func finite[T float32 | float64](x T) bool { return math.Abs(float64(x)) <= math
 func (c *Config) group() int    { return c.QHeads / c.KVHeads }
 func (c *Config) rotates() bool { return c.Position == RotateHalf || c.Position == RotateEveryOther }
 
-// reach returns the bounds on what a query at p sees: the keys strictly between
-// p-behind and p+ahead.
-func (c *Config) reach() (behind, ahead int) {
-	behind = min(cmp.Or(c.Window, unlimited), unlimited)
-	if c.Masking == Causal {
-		return behind, 1
+// formula works out a complete config for the kernels.
+func (c *Config) formula() *forward.Formula {
+	r := c.Relative
+	return &forward.Formula{
+		Heads: geometry.Heads{Query: c.QHeads, KV: c.KVHeads, KeyDim: c.HeadDim, ValueDim: c.ValueDim},
+		Scale: c.Scale, Softcap: c.Softcap, Causal: c.Masking == Causal, Window: c.Window, Slopes: c.Slopes,
+		Rotary: kvstore.Rotary{Dim: c.RoPE.Dim, Interleaved: c.Position == RotateEveryOther}, Theta: c.RoPE.Theta, Freqs: c.RoPE.freqs(),
+		Relative:      forward.Relative{Buckets: r.Buckets, MaxDistance: r.MaxDistance, Bidirectional: r.Bidirectional, BucketOf: r.buckets()},
+		Deterministic: c.Deterministic, Half: c.Precision == Half,
 	}
-	return behind, behind
 }
 
 // complete returns c with its defaults filled in, or the first thing wrong with it.

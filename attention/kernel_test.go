@@ -103,32 +103,33 @@ func TestGPUGeometries(t *testing.T) {
 
 // These run a GPU's geometry on the device's own subgroups.
 func TestVendorGeometries(t *testing.T) {
-	plain := attention.Options{"matrices": false}
+	intel, nvidia := enginetest.Open(t, engine.Options{As: "a770"}), enginetest.Open(t, engine.Options{As: "rtx4090"})
+	run := func(name string, dev *engine.Device, matrices bool, c trial.Case) {
+		c.Options = attention.Options{"lanes": dev.Info().Features.SubgroupSize, "matrices": matrices}
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			requireRight(t, dev, c)
+		})
+	}
 	long := []paged.Entry{appended(2500, 1), appended(40, 1)}
-	cases := map[string]trial.Case{
-		"rows over several subgroups": {
-			Impl: attention.AsIntel, Config: attention.Config{QHeads: 7, KVHeads: 1, HeadDim: 128}, Sequences: mixed, LSE: true,
-		},
-		"FP8 in pairs": {
-			Impl: attention.AsNVIDIA, Config: attention.Config{QHeads: 4, KVHeads: 2, HeadDim: 48, ValueDim: 64, Position: attention.RotateHalf},
-			Sequences: append(long, appended(3, 1)), Type: engine.E4M3, Layout: paged.NHD, BlockSize: 6,
-		},
-		"FP8 in pairs, in one split": {
-			Impl: attention.AsIntel, Config: attention.Config{QHeads: 1, HeadDim: 16}, Sequences: long, Splits: 1, Type: engine.E5M2, KeyScale: 0.05, ValueScale: 3,
-		},
-		"many splits": {Impl: attention.AsNVIDIA, Config: attention.Config{QHeads: 2, HeadDim: 60}, Sequences: long, Splits: 75, LSE: true, Sinks: true},
-	}
-	for name, c := range cases {
-		c.Options = plain
-		cases[name] = c
-	}
-	if len(enginetest.Device(t).Info().Features.Matrices) > 0 {
-		cases["matrices on an f16 cache"] = trial.Case{
-			Impl: attention.AsNVIDIA, Options: attention.Options{"matrices": true},
+	run("rows over several subgroups", intel, false, trial.Case{
+		Config: attention.Config{QHeads: 7, KVHeads: 1, HeadDim: 128}, Sequences: mixed, LSE: true,
+	})
+	run("FP8 in pairs", nvidia, false, trial.Case{
+		Config:    attention.Config{QHeads: 4, KVHeads: 2, HeadDim: 48, ValueDim: 64, Position: attention.RotateHalf},
+		Sequences: append(long, appended(3, 1)), Type: engine.E4M3, Layout: paged.NHD, BlockSize: 6,
+	})
+	run("FP8 in pairs, in one split", intel, false, trial.Case{
+		Config: attention.Config{QHeads: 1, HeadDim: 16}, Sequences: long, Splits: 1, Type: engine.E5M2, KeyScale: 0.05, ValueScale: 3,
+	})
+	run("many splits", nvidia, false, trial.Case{
+		Config: attention.Config{QHeads: 2, HeadDim: 60}, Sequences: long, Splits: 75, LSE: true, Sinks: true,
+	})
+	if len(nvidia.Info().Features.Matrices) > 0 {
+		run("matrices on an f16 cache", nvidia, true, trial.Case{
 			Config: attention.Config{QHeads: 3, KVHeads: 1, HeadDim: 12, ValueDim: 40}, Sequences: mixed, Input: engine.F16, LSE: true,
-		}
+		})
 	}
-	runCases(t, cases)
 }
 
 func TestEveryPath(t *testing.T) {

@@ -4,13 +4,13 @@ import (
 	"cmp"
 	"fmt"
 
+	"github.com/vkattn/vkattn/attention/internal/forward"
+	"github.com/vkattn/vkattn/attention/internal/geometry"
+	"github.com/vkattn/vkattn/attention/internal/schedule"
 	"github.com/vkattn/vkattn/engine"
 	"github.com/vkattn/vkattn/internal/kernel"
 	"github.com/vkattn/vkattn/paged"
 )
-
-// maxSplits keeps the reduction's loop short.
-const maxSplits = 4096
 
 // A Plan is the shape of one step, made once for all layers. It is host memory
 // only. Goroutines may share it as they may share its batch.
@@ -19,17 +19,9 @@ const maxSplits = 4096
 // counts, the plan and its recordings serve the new step too, as long as the
 // lengths fit; see [Capacity].
 type Plan struct {
-	attn    *Attention
-	batch   *paged.Batch
-	entries []paged.Entry
-	// Where each sequence starts among the packed queries and new tokens. Both
-	// end with the total.
-	queryStarts, newStarts []int
-	mostQueries, mostNew   int
-	atoms                  []Atom
-	splits, capacity       int
-	trees                  [][]node
-	generation             int
+	attn  *Attention
+	shape forward.Plan
+	atoms []Atom
 }
 
 // An Atom is up to QBlockSize consecutive queries of one sequence. Its blocks
@@ -50,8 +42,9 @@ type PlanOption struct {
 }
 
 // Capacity sizes a plan for sequences of up to that many tokens, so that its
-// recordings can be submitted again while they grow. A step that a recording no
-// longer fits fails at Submit with [engine.ErrStale].
+// recordings can be submitted again while they grow. Each run is still split by
+// the real lengths. A step that a recording no longer fits
+// fails at Submit with [engine.ErrStale].
 func Capacity(tokens int) PlanOption { return PlanOption{capacity: tokens} }
 
 // Splits fixes how many parts decode cuts each sequence's keys into, up to
@@ -113,17 +106,11 @@ func (p *Plan) reset(a *Attention, batch *paged.Batch, count int, entry func(int
 		return err
 	}
 
-	*p = Plan{
-		attn: a, batch: batch, splits: all.splits, capacity: all.capacity, trees: trees, generation: p.generation + 1,
-		entries: p.entries[:0], queryStarts: append(p.queryStarts[:0], 0), newStarts: append(p.newStarts[:0], 0), atoms: p.atoms[:0],
-	}
-	for i := range count {
-		e := entry(i)
-		p.entries = append(p.entries, e)
-		p.queryStarts, p.newStarts = append(p.queryStarts, p.queryStarts[i]+e.Queries), append(p.newStarts, p.newStarts[i]+e.New)
-		p.mostQueries, p.mostNew = max(p.mostQueries, e.Queries), max(p.mostNew, e.New)
-	}
-	p.atoms = a.impl.BuildAtoms(p.atoms, p)
+	p.attn = a
+	p.shape.Reset(batch, count, entry, forward.PlanOptions{
+		Capacity: all.capacity, Splits: [geometry.Kernels]int{geometry.Decode: all.splits}, Trees: trees,
+	})
+	p.atoms = a.impl.BuildAtoms(p.atoms[:0], p)
 	return nil
 }
 
@@ -131,8 +118,8 @@ func (o PlanOption) check() error {
 	switch {
 	case o.splits < 0 || o.capacity < 0:
 		return invalid("%d splits and a capacity of %d, want 0 or more", o.splits, o.capacity)
-	case o.splits > maxSplits:
-		return overLimit("%d splits, want at most %d", o.splits, maxSplits)
+	case o.splits > schedule.MaxSplits:
+		return overLimit("%d splits, want at most %d", o.splits, schedule.MaxSplits)
 	case o.capacity > maxTokens:
 		return overLimit("a capacity of %d tokens, want at most %d", o.capacity, maxTokens)
 	}
@@ -161,18 +148,13 @@ func (c *Config) checkStep(count int, entry func(int) paged.Entry) error {
 }
 
 // Batch returns the batch that the plan follows, or nil after PlanLengths.
-func (p *Plan) Batch() *paged.Batch { return p.batch }
+func (p *Plan) Batch() *paged.Batch { return p.shape.Batch }
 
 // Len returns the number of sequences.
-func (p *Plan) Len() int { return len(p.entries) }
+func (p *Plan) Len() int { return p.shape.Len() }
 
 // Entry returns the present lengths of sequence i.
-func (p *Plan) Entry(i int) paged.Entry {
-	if p.batch != nil {
-		return p.batch.Entry(i)
-	}
-	return p.entries[i]
-}
+func (p *Plan) Entry(i int) paged.Entry { return p.shape.Entry(i) }
 
 // Atoms returns the atoms of the step that was planned. Do not change them.
 func (p *Plan) Atoms() []Atom { return p.atoms }
@@ -180,69 +162,16 @@ func (p *Plan) Atoms() []Atom { return p.atoms }
 // AppendAtoms cuts the queries of sequence i into atoms of at most size tokens.
 // It is for an Implementation's BuildAtoms.
 func (p *Plan) AppendAtoms(atoms []Atom, i, size int) []Atom {
-	e, blockSize := p.entries[i], p.attn.KVBlockSize()
-	if p.batch != nil {
-		blockSize = storeOf(p.batch.Cache().Layer(0)).Format().BlockSize
+	q, blockSize := p.shape.Sequence(i), p.attn.KVBlockSize()
+	if batch := p.Batch(); batch != nil {
+		blockSize = storeOf(batch.Cache().Layer(0)).Format().BlockSize
 	}
 	size = max(size, 1)
-	for query := 0; query < e.Queries; query += size {
-		atom := Atom{Sequence: i, Start: p.queryStarts[i] + query, Len: min(size, e.Queries-query), Position: firstPosition(e) + query}
-		_, atom.Extent = p.keyRange(i, e, query, atom.Len)
+	for query := 0; query < q.Queries; query += size {
+		atom := Atom{Sequence: i, Start: p.shape.QueryStarts[i] + query, Len: min(size, q.Queries-query), Position: q.FirstPosition() + query}
+		_, atom.Extent = q.KeyRange(p.attn.formula.Reach(), query, atom.Len)
 		atom.Blocks = kernel.CeilDiv(atom.Extent, max(blockSize, 1))
 		atoms = append(atoms, atom)
 	}
 	return atoms
-}
-
-func keyCount(e paged.Entry) int      { return e.Seen + e.New }
-func firstPosition(e paged.Entry) int { return keyCount(e) - e.Queries }
-
-func (p *Plan) tree(i int) []node {
-	if p.trees == nil {
-		return nil
-	}
-	return p.trees[i]
-}
-
-// keyRange returns the keys that count queries of sequence i, from query on, may see.
-func (p *Plan) keyRange(i int, e paged.Entry, query, count int) (begin, end int) {
-	behind, ahead := p.attn.config.reach()
-	if tree := p.tree(i); tree != nil {
-		lowest := unlimited
-		for _, n := range tree[query : query+count] {
-			lowest = min(lowest, e.Seen+n.offset)
-		}
-		return min(max(lowest-behind+1, 0), e.Seen), keyCount(e)
-	}
-	position := firstPosition(e) + query
-	end = max(min(position+count-1+ahead, keyCount(e)), 0)
-	return min(max(position-behind+1, 0), end), end
-}
-
-// longest returns the most keys of any sequence, and the most already seen.
-func (p *Plan) longest() (keys, seen int) {
-	for i := range p.entries {
-		e := p.Entry(i)
-		keys, seen = max(keys, keyCount(e)), max(seen, e.Seen)
-	}
-	return keys, seen
-}
-
-// checkBatch returns ErrStale unless the batch is open with the planned counts.
-func (p *Plan) checkBatch() error {
-	if p.batch == nil {
-		return nil
-	}
-	if !p.batch.Open() {
-		return fmt.Errorf("%w: the plan's batch was committed or aborted", engine.ErrStale)
-	}
-	same := p.batch.Len() == len(p.entries)
-	for i := 0; same && i < len(p.entries); i++ {
-		e := p.batch.Entry(i)
-		same = e.New == p.entries[i].New && e.Queries == p.entries[i].Queries
-	}
-	if !same {
-		return fmt.Errorf("%w: the batch has other token counts than were planned; make a new plan", engine.ErrStale)
-	}
-	return nil
 }

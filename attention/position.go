@@ -3,8 +3,6 @@ package attention
 import (
 	"math"
 	"math/bits"
-
-	"github.com/vkattn/vkattn/internal/kvstore"
 )
 
 // defaultSlopes returns the ALiBi paper's slopes: a geometric series for the
@@ -20,10 +18,6 @@ func defaultSlopes(heads int) []float32 {
 		slopes[h] = float32(math.Exp2(-8 * term / float64(whole)))
 	}
 	return slopes
-}
-
-func (c *Config) rotary() kvstore.Rotary {
-	return kvstore.Rotary{Dim: c.RoPE.Dim, Interleaved: c.Position == RotateEveryOther}
 }
 
 func (r RoPE) freqs() []float64 {

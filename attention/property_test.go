@@ -24,8 +24,8 @@ var (
 func pick[T any](r *rand.Rand, choices ...T) T { return choices[r.IntN(len(choices))] }
 
 // drawKernel draws all that selects a pipeline. Its choices are even, where
-// rapid's would favour the first.
-func drawKernel(r *rand.Rand, paths []attention.Path) (c trial.Case, trees bool) {
+// rapid's would favour the first. A card means its geometry on the device's own subgroups.
+func drawKernel(r *rand.Rand, paths []attention.Path) (c trial.Case, trees bool, card string) {
 	often, seldom := func() bool { return r.IntN(2) == 0 }, func() bool { return r.IntN(4) == 0 }
 	wide := []engine.DType{engine.F32, engine.F16, engine.BF16}
 	config := &c.Config
@@ -71,9 +71,9 @@ func drawKernel(r *rand.Rand, paths []attention.Path) (c trial.Case, trees bool)
 	if often() {
 		c.Options = pick(r, paths...).Options
 	} else if often() {
-		c.Impl, c.Options = pick(r, attention.AsIntel, attention.AsNVIDIA), attention.Options{"matrices": false}
+		card = pick(r, "a770", "rtx4090")
 	}
-	return c, trees
+	return c, trees, card
 }
 
 // steps draws all that needs no new pipeline.
@@ -140,10 +140,16 @@ func TestRandomCases(t *testing.T) {
 	for seed := *firstKernel; seed < *firstKernel+count; seed++ {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			t.Parallel()
-			generator := steps(drawKernel(rand.New(rand.NewPCG(uint64(seed), 0)), paths))
+			dev := enginetest.Device(t)
+			kernel, trees, card := drawKernel(rand.New(rand.NewPCG(uint64(seed), 0)), paths)
+			if card != "" {
+				dev = enginetest.Open(t, engine.Options{As: card})
+				kernel.Options = attention.Options{"lanes": dev.Info().Features.SubgroupSize, "matrices": false}
+			}
+			generator := steps(kernel, trees)
 			for example := range 8 {
 				c := generator.Example(8*seed + example)
-				require.NoError(t, trial.Check(t.Context(), enginetest.Device(t), c), "%+v", c)
+				require.NoError(t, trial.Check(t.Context(), dev, c), "%+v", c)
 			}
 		})
 	}

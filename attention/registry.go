@@ -126,10 +126,10 @@ func Instantiate(dev *engine.Device, name string, config Config, options Options
 		return nil, dev.Err()
 	case config.Intermediates == nil:
 		config.Intermediates = SharedIntermediates(dev)
-	case config.Intermediates.dev != dev:
+	case config.Intermediates.pool.Device != dev:
 		return nil, fmt.Errorf("%w: Config.Intermediates", engine.ErrWrongDevice)
 	}
-	a := &Attention{dev: dev, name: name, config: config, options: Options{}, freqs: config.RoPE.freqs()}
+	a := &Attention{dev: dev, name: name, config: config, options: Options{}, formula: config.formula()}
 	maps.Copy(a.options, options)
 	if a.impl, err = factory.New(dev, a.Config(), a.Options()); err != nil {
 		return nil, err

@@ -11,6 +11,7 @@ import (
 	"github.com/vkattn/vkattn/attention"
 	"github.com/vkattn/vkattn/engine"
 	"github.com/vkattn/vkattn/internal/harness/enginetest"
+	"github.com/vkattn/vkattn/internal/harness/trial"
 	"github.com/vkattn/vkattn/paged"
 )
 
@@ -61,4 +62,16 @@ func TestTooManySplitsFailBeforeTheyTakeMemory(t *testing.T) {
 	runtime.ReadMemStats(&after)
 	require.ErrorIs(t, rec.Err(), engine.ErrLimit)
 	assert.Less(t, after.TotalAlloc-before.TotalAlloc, uint64(64<<20))
+}
+
+func TestDecodeRunsBesidePrefill(t *testing.T) {
+	dev := enginetest.Open(t, engine.Options{})
+	barriers := func(sequences ...paged.Entry) int64 {
+		tr := newTrial(t, dev, trial.Case{Config: small, Sequences: sequences, LSE: true, Splits: 2})
+		require.NoError(t, tr.Check(t.Context(), 1000))
+		before := dev.Stats().Barriers
+		require.NoError(t, tr.Run(t.Context()))
+		return dev.Stats().Barriers - before
+	}
+	assert.Equal(t, barriers(appended(300, 1)), barriers(appended(300, 1), appended(0, 70)))
 }

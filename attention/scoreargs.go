@@ -1,16 +1,10 @@
 package attention
 
 import (
+	"github.com/vkattn/vkattn/attention/internal/forward"
 	"github.com/vkattn/vkattn/engine"
 	"github.com/vkattn/vkattn/internal/kvstore"
 )
-
-// strides locate the entry of a mask or a bias for a query's first key. Zero
-// broadcasts; a tensor goes either by row, or by sequence and query.
-type strides struct {
-	row, sequence, query, head int
-	keys                       int // the length of the last axis
-}
 
 // stride returns the elements between entries of an axis, or 0 if it has one.
 func stride(t *engine.Tensor, axis int) int {
@@ -32,71 +26,59 @@ func broadcasts(t *engine.Tensor, axis, want int) bool {
 // covers reports whether an axis has one entry, or at least want.
 func covers(t *engine.Tensor, axis, want int) bool { return t.Dim(axis) == 1 || t.Dim(axis) >= want }
 
-func (c *call) checkMask() error {
+func (c *checker) checkMask() error {
 	t, masking := c.Mask, c.config.Masking
 	if t == nil && masking != Symmetric && masking != Asymmetric {
 		return nil
 	}
-	if err := kvstore.CheckTensor(c.plan.attn.dev, "Mask", t); err != nil {
+	if err := kvstore.CheckTensor(c.dev, "Mask", t); err != nil {
 		return err
 	}
 	sequences := c.plan.Len()
 	switch {
 	case masking == Symmetric:
 		if t.Rank() == 2 && broadcasts(t, 0, sequences) {
-			c.mask = strides{sequence: stride(t, 0), keys: t.Dim(1)}
+			c.call.Mask = forward.Scores{Tensor: t, Sequence: stride(t, 0), Keys: t.Dim(1)}
 		}
-	case t.Rank() == 2 && t.Dim(0) == c.queries.rows():
-		c.mask = strides{row: stride(t, 0), keys: t.Dim(1)}
-	case t.Rank() == 3 && broadcasts(t, 0, sequences) && covers(t, 1, c.plan.mostQueries):
-		c.mask = strides{sequence: stride(t, 0), query: stride(t, 1), keys: t.Dim(2)}
+	case t.Rank() == 2 && t.Dim(0) == c.call.Queries.Rows():
+		c.call.Mask = forward.Scores{Tensor: t, Row: stride(t, 0), Keys: t.Dim(1)}
+	case t.Rank() == 3 && broadcasts(t, 0, sequences) && covers(t, 1, c.plan.MostQueries):
+		c.call.Mask = forward.Scores{Tensor: t, Sequence: stride(t, 0), Query: stride(t, 1), Keys: t.Dim(2)}
 	}
-	switch keys, _ := c.plan.longest(); {
-	case t.Type() == engine.U8 && c.mask.keys >= keys:
+	switch keys, _ := c.plan.Longest(); {
+	case t.Type() == engine.U8 && c.call.Mask.Keys >= keys:
 		return nil
 	case masking == Symmetric:
 		return invalid("Mask is %v, want u8[%d %d] (sequences or 1, keys)", t, sequences, keys)
 	default:
 		return invalid("Mask is %v, want u8[%d %d] (rows, keys) or u8[%d %d %d] (sequences or 1, queries or 1, keys)",
-			t, c.queries.rows(), keys, sequences, c.plan.mostQueries, keys)
+			t, c.call.Queries.Rows(), keys, sequences, c.plan.MostQueries, keys)
 	}
 }
 
-func (c *call) checkBias() error {
+func (c *checker) checkBias() error {
 	t, heads, sequences := c.Bias, c.config.QHeads, c.plan.Len()
 	if t == nil {
 		return nil
 	}
-	if err := kvstore.CheckFloats(c.plan.attn.dev, "Bias", t); err != nil {
+	if err := kvstore.CheckFloats(c.dev, "Bias", t); err != nil {
 		return err
 	}
 	switch {
-	case t.Rank() == 3 && broadcasts(t, 0, heads) && broadcasts(t, 1, c.queries.rows()):
-		c.bias = strides{head: stride(t, 0), row: stride(t, 1), keys: t.Dim(2)}
-	case t.Rank() == 4 && broadcasts(t, 0, sequences) && broadcasts(t, 1, heads) && covers(t, 2, c.plan.mostQueries):
-		c.bias = strides{sequence: stride(t, 0), head: stride(t, 1), query: stride(t, 2), keys: t.Dim(3)}
+	case t.Rank() == 3 && broadcasts(t, 0, heads) && broadcasts(t, 1, c.call.Queries.Rows()):
+		c.call.Bias = forward.Scores{Tensor: t, Head: stride(t, 0), Row: stride(t, 1), Keys: t.Dim(2)}
+	case t.Rank() == 4 && broadcasts(t, 0, sequences) && broadcasts(t, 1, heads) && covers(t, 2, c.plan.MostQueries):
+		c.call.Bias = forward.Scores{Tensor: t, Sequence: stride(t, 0), Head: stride(t, 1), Query: stride(t, 2), Keys: t.Dim(3)}
 	}
-	if keys, _ := c.plan.longest(); c.bias.keys < keys {
+	if keys, _ := c.plan.Longest(); c.call.Bias.Keys < keys {
 		return invalid("Bias is %v, want shape [%d %d %d] (heads, rows, keys) or [%d %d %d %d] (sequences, heads, queries, keys); any but the last may be 1",
-			t, heads, c.queries.rows(), keys, sequences, heads, c.plan.mostQueries, keys)
+			t, heads, c.call.Queries.Rows(), keys, sequences, heads, c.plan.MostQueries, keys)
 	}
 	return nil
 }
 
-// keyLimit returns the most keys that the mask and the bias have entries for.
-func (c *call) keyLimit() int {
-	limit := maxTokens
-	if c.Mask != nil {
-		limit = c.mask.keys
-	}
-	if c.Bias != nil {
-		limit = min(limit, c.bias.keys)
-	}
-	return limit
-}
-
-func (c *call) checkHeadTensors() error {
-	dev, heads, buckets := c.plan.attn.dev, c.config.QHeads, c.config.Relative.Buckets
+func (c *checker) checkHeadTensors() error {
+	dev, heads, buckets := c.dev, c.config.QHeads, c.config.Relative.Buckets
 	if c.Sinks != nil {
 		if err := kvstore.CheckFloats(dev, "Sinks", c.Sinks); err != nil {
 			return err

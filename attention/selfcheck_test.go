@@ -7,43 +7,136 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/vkattn/vkattn/attention/internal/geometry"
 	"github.com/vkattn/vkattn/engine"
 	"github.com/vkattn/vkattn/internal/harness/enginetest"
 	"github.com/vkattn/vkattn/internal/kernel"
 	"github.com/vkattn/vkattn/internal/tuning"
+	"github.com/vkattn/vkattn/paged"
 )
 
-func TestSelfCheckRunsOnceForEachShape(t *testing.T) {
+// attendToOnes runs a step whose values are all 1, and so whose outputs must be.
+func attendToOnes(t *testing.T, a *Attention, cacheType engine.DType, keys, queries int, options ...PlanOption) error {
+	c := a.Config()
+	cache, err := paged.New(a.dev, paged.Config{Layers: 1, KVHeads: c.KVHeads, HeadDim: c.HeadDim, ValueDim: c.ValueDim, Type: cacheType, Blocks: 8})
+	require.NoError(t, err)
+	defer func() { assert.NoError(t, cache.Close()) }()
+	batch, err := cache.Append(cache.NewSequence().Tokens(keys).Queries(queries))
+	require.NoError(t, err)
+	plan, err := a.Plan(batch, options...)
+	require.NoError(t, err)
+	rec := a.dev.Record()
+	defer func() { assert.NoError(t, rec.Close()) }()
+	filled := func(word uint32, shape ...int) *engine.Tensor {
+		tensor := enginetest.Tensor(t, a.dev, engine.F16, nil, shape...)
+		rec.Fill(tensor.Range(), word)
+		return tensor
+	}
+	const ones = 0x3c00_3c00
+	args := Args{
+		Layer: cache.Layer(0), Q: filled(ones, queries, c.QHeads, c.HeadDim), Out: filled(0, queries, c.QHeads, c.ValueDim),
+		K: filled(ones, keys, c.KVHeads, c.HeadDim), V: filled(ones, keys, c.KVHeads, c.ValueDim),
+	}
+	a.Forward(rec, plan, args)
+	if err := rec.Submit(t.Context()); err != nil {
+		return err
+	}
+	for _, x := range enginetest.Floats(t, args.Out) {
+		require.InDelta(t, 1, x, 2e-3)
+	}
+	return nil
+}
+
+func TestSelfCheckRunsOnceForEachSpecialization(t *testing.T) {
 	t.Setenv(tuning.Variable, t.TempDir())
 	dev := enginetest.Open(t, engine.Options{})
-	dispatches := func(valueDim int) int64 {
-		before := dev.Stats().Dispatches
-		a, err := Instantiate(dev, AsIntel, Config{QHeads: 6, KVHeads: 2, HeadDim: 8, ValueDim: valueDim}, nil)
+	dispatches := func(cacheType engine.DType) int64 {
+		a, err := New(dev, Config{QHeads: 2, KVHeads: 1, HeadDim: 8})
 		require.NoError(t, err)
+		before := dev.Stats().Dispatches
+		require.NoError(t, attendToOnes(t, a, cacheType, 20, 1))
 		require.NoError(t, a.Warning())
 		return dev.Stats().Dispatches - before
 	}
-	dispatches(8)
-	assert.Zero(t, dispatches(8))
+	const scatterAndDecode = 2
+	assert.Greater(t, dispatches(engine.F16), int64(scatterAndDecode))
+	assert.EqualValues(t, scatterAndDecode, dispatches(engine.F16))
+	assert.Greater(t, dispatches(engine.E4M3), int64(scatterAndDecode))
 
-	f := dev.Info().Features
 	file, err := tuning.Load(dev.Info())
 	require.NoError(t, err)
-	assert.Equal(t, f.Addresses, file.Passed[addressPath+", 3x8x8"])
-	assert.Equal(t, f.Shuffle, file.Passed[pathName(f.MinSubgroupSize, 0, false)+", 3x8x8"])
-	assert.Equal(t, f.Shuffle || f.Addresses, dispatches(5) > 0)
+	assert.Len(t, file.Passed, 2)
+	dev = enginetest.Open(t, engine.Options{})
+	assert.EqualValues(t, scatterAndDecode, dispatches(engine.F16), "in a later process")
+
+	require.NoError(t, tuning.Update(dev.Info(), func(f *tuning.File) {
+		for name := range f.Passed {
+			f.Passed[name] = false
+		}
+	}))
+	a, err := New(enginetest.Open(t, engine.Options{}), Config{QHeads: 2, KVHeads: 1, HeadDim: 8})
+	require.NoError(t, err)
+	require.NoError(t, attendToOnes(t, a, engine.F16, 20, 1))
+	require.ErrorContains(t, a.Warning(), "failed its self-check")
+	assert.Equal(t, "32 lanes through shared memory", a.Path().Name)
 }
 
-func TestAPathThatFailsItsSelfCheckIsNotUsed(t *testing.T) {
-	dev := enginetest.Open(t, engine.Options{})
-	for name, dim := range map[string]int{asMiscompiling: 8, asMispairing: 48} {
-		a, err := Instantiate(dev, name, Config{QHeads: 3, KVHeads: 1, HeadDim: dim}, nil)
-		require.NoError(t, err)
-		assert.Equal(t, "32 lanes through shared memory", a.Path().Name, name)
-		if dev.Info().Features.Shuffle {
-			assert.ErrorContains(t, a.Warning(), "disagrees with the portable kernels", name)
-		}
+// Each fault is a geometry that the kernel cannot serve, as if its driver had miscompiled it.
+func TestAPlantedFaultIsCaughtAndAvoided(t *testing.T) {
+	dev := enginetest.Open(t, engine.Options{As: "a770"})
+	for name, c := range map[string]struct {
+		plant           func(*geometry.Geometry)
+		cacheType       engine.DType
+		queries, splits int
+	}{
+		"decode leaves heads unwritten":  {func(g *geometry.Geometry) { g.Decode.TileRows, g.Decode.Rows, g.RowTeams = 3, 1, 1 }, engine.F16, 1, 1},
+		"paired decode misses lanes":     {func(g *geometry.Geometry) { g.PairedTeam = 3 }, engine.E4M3, 1, 1},
+		"prefill leaves rows unwritten":  {func(g *geometry.Geometry) { g.Prefill.Width /= 2 }, engine.F16, 100, 1},
+		"the reduction repeats splits":   {func(g *geometry.Geometry) { g.Reduce.Team = 3 }, engine.F16, 1, 3},
+		"the wide reduction drops lanes": {func(g *geometry.Geometry) { g.WideReduce.Team = 3 }, engine.F16, 1, 1000},
+	} {
+		t.Run(name, func(t *testing.T) {
+			a, err := New(dev, Config{QHeads: 3, KVHeads: 1, HeadDim: 16})
+			require.NoError(t, err)
+			c.plant(&a.impl.(tuned).paths.Current().Geometry)
+			require.NoError(t, attendToOnes(t, a, c.cacheType, 100, c.queries, Splits(c.splits)))
+			require.ErrorContains(t, a.Warning(), "failed its self-check")
+			assert.Equal(t, "32 lanes through shared memory", a.Path().Name)
+		})
 	}
+}
+
+func TestAFaultInTheMatrixKernelCostsOnlyTheMatrices(t *testing.T) {
+	dev := enginetest.Open(t, engine.Options{As: "rtx4090"})
+	a, err := New(dev, Config{QHeads: 1, HeadDim: 8})
+	require.NoError(t, err)
+	g := &a.impl.(tuned).paths.Current().Geometry
+	require.Equal(t, len(dev.Info().Features.Matrices) > 0, g.HasMatrices())
+	if !g.HasMatrices() {
+		return
+	}
+	assert.Equal(t, 2e-3, a.Tolerance(engine.F16, engine.F16))
+	assert.Equal(t, 1e-5, a.Tolerance(engine.BF16, engine.F16))
+	half, err := New(dev, Config{QHeads: 1, HeadDim: 8, Precision: Half})
+	require.NoError(t, err)
+	assert.Equal(t, 2e-3, half.Tolerance(engine.F32, engine.E4M3))
+
+	g.Matrix.Width /= 2
+	require.NoError(t, attendToOnes(t, a, engine.F16, 100, 100))
+	require.ErrorContains(t, a.Warning(), "cooperative matrices")
+	assert.Equal(t, false, a.Path().Options["matrices"])
+	assert.Equal(t, 1e-5, a.Tolerance(engine.F16, engine.F16))
+}
+
+// Every path shares scatter, so nothing is left to fall back on.
+func TestAFaultInScatterIsAnError(t *testing.T) {
+	dev := enginetest.Open(t, engine.Options{})
+	kernel.Profile(dev).ScatterLanes = 3
+	a, err := New(dev, Config{QHeads: 1, HeadDim: 32})
+	require.NoError(t, err)
+	err = attendToOnes(t, a, engine.E4M3, 100, 1)
+	require.ErrorIs(t, err, engine.ErrDriver)
+	assert.ErrorContains(t, err, "even the portable")
 }
 
 func TestSavedFindingsChooseThePath(t *testing.T) {
@@ -58,9 +151,9 @@ func TestSavedFindingsChooseThePath(t *testing.T) {
 	untuned := after(func(*tuning.File) {})
 	require.NoError(t, untuned.Warning())
 
-	tuned := after(func(f *tuning.File) { f.Winners["2x8x8"] = Options{"decode_step": 2} })
-	require.NoError(t, tuned.Warning())
-	assert.Equal(t, 2, tuned.Path().Options["decode_step"])
+	winner := after(func(f *tuning.File) { f.Winners["2x8x8"] = Options{"decode_step": 2} })
+	require.NoError(t, winner.Warning())
+	assert.Equal(t, 2, winner.Path().Options["decode_step"])
 
 	config.Deterministic = true
 	assert.Equal(t, untuned.Path(), after(func(*tuning.File) {}).Path())
@@ -69,7 +162,7 @@ func TestSavedFindingsChooseThePath(t *testing.T) {
 	config.Precision = Full
 	exact := after(func(f *tuning.File) { f.Winners["2x8x8"]["matrices"] = true })
 	require.NoError(t, exact.Warning())
-	assert.Equal(t, tuned.Path(), exact.Path())
+	assert.Equal(t, winner.Path(), exact.Path())
 	config.Precision = AsStored
 
 	impossible := after(func(f *tuning.File) { f.Winners["2x8x8"] = Options{"decode_step": 3} })
@@ -81,52 +174,29 @@ func TestSavedFindingsChooseThePath(t *testing.T) {
 	require.NoError(t, err)
 	require.ErrorContains(t, cut.Warning(), "damaged tuning file")
 	assert.Equal(t, untuned.Path(), cut.Path())
-
-	if dev.Info().Features.Addresses {
-		failed := after(func(f *tuning.File) { f.Passed[addressPath+", 2x8x8"] = false })
-		require.ErrorContains(t, failed.Warning(), addressPath)
-		assert.Equal(t, false, failed.Path().Options["addresses"])
-	}
-	if lanes := kernel.SubgroupSize(dev.Info(), 0); lanes > 0 {
-		failed := after(func(f *tuning.File) { f.Passed[pathName(lanes, lanes, false)+", 2x8x8"] = false })
-		require.ErrorContains(t, failed.Warning(), "disagrees with the portable kernels")
-		assert.Equal(t, "32 lanes through shared memory", failed.Path().Name)
-	}
 }
 
-func gpu(vendor uint32, lowest, highest int, matrices ...engine.MatrixShape) engine.Info {
-	return engine.Info{
-		VendorID: vendor, Kind: engine.Discrete, Limits: engine.Limits{SharedBytes: 48 << 10, WorkgroupSize: 1024},
-		Features: engine.Features{Shuffle: true, SubgroupSize: highest, MinSubgroupSize: lowest, MaxSubgroupSize: highest, Matrices: matrices},
+func TestAFaultWithAddressesCostsOnlyTheAddresses(t *testing.T) {
+	t.Setenv(tuning.Variable, t.TempDir())
+	info := enginetest.Device(t).Info()
+	if !info.Features.Addresses {
+		return
 	}
-}
-
-func TestGPUsGetTheirOwnGeometry(t *testing.T) {
-	config, err := Config{QHeads: 32, KVHeads: 8, HeadDim: 128}.complete()
-	require.NoError(t, err)
-	type shape = engine.MatrixShape
-	for name, want := range map[string]struct {
-		info   engine.Info
-		lanes  int
-		matrix kernel.MatrixTile
-	}{
-		"NVIDIA":          {gpu(nvidia, 32, 32, shape{M: 16, N: 8, K: 8}, shape{M: 16, N: 16, K: 16}, shape{M: 16, N: 8, K: 16}), 32, kernel.MatrixTile{M: 16, N: 16, K: 16}},
-		"AMD GCN":         {gpu(kernel.AMD, 64, 64), 64, kernel.MatrixTile{}},
-		"AMD RDNA 3":      {gpu(kernel.AMD, 32, 64, shape{M: 16, N: 16, K: 16}), 32, kernel.MatrixTile{M: 16, N: 16, K: 16}},
-		"Intel":           {gpu(kernel.Intel, 16, 32, shape{M: 8, N: 16, K: 16}), 16, kernel.MatrixTile{}},
-		"unusable shapes": {gpu(nvidia, 32, 32, shape{M: 1, N: 16, K: 16}, shape{M: 16, N: 64, K: 16}), 32, kernel.MatrixTile{}},
-	} {
-		g, err := newGeometry(want.info, &config, settings{})
-		require.NoError(t, err, name)
-		assert.Equal(t, want.lanes, g.lanes, name)
-		assert.Equal(t, want.matrix, g.matrixTile, name)
-		assert.Equal(t, want.lanes, g.width, name)
-		assert.Positive(t, g.handover.TileKeys, name)
-
-		attn := &tuned{config: config, geometry: g}
-		assert.Equal(t, g.hasMatrices(), attn.multipliesInHalf(engine.F16, engine.F16), name)
-		assert.False(t, attn.multipliesInHalf(engine.BF16, engine.F16), name)
-		attn.config.Precision = Half
-		assert.Equal(t, g.hasMatrices(), attn.multipliesInHalf(engine.F32, engine.E4M3), name)
+	attend := func(change func(*tuning.File)) *Attention {
+		require.NoError(t, tuning.Update(info, change))
+		a, err := New(enginetest.Open(t, engine.Options{}), Config{QHeads: 2, KVHeads: 1, HeadDim: 8})
+		require.NoError(t, err)
+		require.NoError(t, attendToOnes(t, a, engine.F16, 20, 1))
+		return a
 	}
+	right := attend(func(f *tuning.File) { f.Winners["2x8x8"] = Options{"addresses": true} })
+	require.NoError(t, right.Warning())
+	failed := attend(func(f *tuning.File) {
+		for name := range f.Passed {
+			f.Passed[name] = false
+		}
+	})
+	require.ErrorContains(t, failed.Warning(), "failed its self-check")
+	assert.Equal(t, false, failed.Path().Options["addresses"])
+	assert.Equal(t, right.Path().Name, failed.Path().Name)
 }

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"fmt"
 
+	"github.com/vkattn/vkattn/attention/internal/forward"
+	"github.com/vkattn/vkattn/attention/internal/headcopy"
 	"github.com/vkattn/vkattn/engine"
 	"github.com/vkattn/vkattn/internal/kvstore"
 )
@@ -19,7 +21,7 @@ func SplitQKV(rec *engine.Recording, qkv, q, k, v *engine.Tensor) {
 		rec.Fail(fmt.Errorf("attention: SplitQKV: %w", err))
 		return
 	}
-	s.record(rec, 0)
+	headcopy.Split(rec, qkv, q, k, v, 0)
 }
 
 // SplitQKVConcat is [SplitQKV] that puts the new keys and values after those of
@@ -31,9 +33,9 @@ func SplitQKVConcat(rec *engine.Recording, qkv, pastK, pastV, q, k, v *engine.Te
 		rec.Fail(fmt.Errorf("attention: SplitQKVConcat: %w", err))
 		return
 	}
-	recordPast(rec, k, pastK)
-	recordPast(rec, v, pastV)
-	s.record(rec, past)
+	headcopy.Past(rec, k, pastK)
+	headcopy.Past(rec, v, pastV)
+	headcopy.Split(rec, qkv, q, k, v, past)
 }
 
 // SplitQKVInto is [SplitQKV] that appends in place. k and v are [batch, H,
@@ -48,7 +50,7 @@ func SplitQKVInto(rec *engine.Recording, qkv, q, k, v *engine.Tensor, position i
 		rec.Fail(fmt.Errorf("attention: SplitQKVInto: %w", err))
 		return
 	}
-	s.record(rec, position)
+	headcopy.Split(rec, qkv, q, k, v, position)
 }
 
 // A qkvSplit is the tensors that the three forms of the split share.
@@ -108,34 +110,5 @@ func (s qkvSplit) checkPast(name string, t *engine.Tensor, rows int) error {
 
 func (s qkvSplit) overwrites(input *engine.Tensor) bool {
 	r := input.Range()
-	return r.Overlaps(rangeOf(s.q)) || r.Overlaps(rangeOf(s.k)) || r.Overlaps(rangeOf(s.v))
-}
-
-// record writes q, and the rows of k and v from position on.
-func (s qkvSplit) record(rec *engine.Recording, position int) {
-	heads, vector := s.q.Dim(1), int64(s.q.Dim(3)*s.q.Type().Size())
-	c := headCopy{
-		batch: s.q.Dim(0), heads: heads, rows: s.q.Dim(2), vector: vector, parts: 3,
-		source: strided{memory: s.qkv.Range(), head: vector, row: 3 * int64(heads) * vector},
-	}
-	c.source.batch = int64(c.rows) * c.source.row
-	for i, t := range [...]*engine.Tensor{s.q, s.k, s.v} {
-		head := int64(t.Dim(2)) * vector
-		c.targets[i] = strided{memory: t.Range(), batch: int64(heads) * head, head: head, row: vector}
-	}
-	c.targets[1].start = int64(position) * vector
-	c.targets[2].start = c.targets[1].start
-	c.record(rec)
-}
-
-// recordPast copies past to the first rows of dst. Each head's rows are one run
-// in both, so the heads count as the batch.
-func recordPast(rec *engine.Recording, dst, past *engine.Tensor) {
-	vector := int64(past.Dim(3) * past.Type().Size())
-	c := headCopy{
-		batch: past.Dim(0) * past.Dim(1), heads: 1, rows: past.Dim(2), vector: vector, parts: 1,
-		source: strided{memory: past.Range(), batch: int64(past.Dim(2)) * vector, row: vector},
-	}
-	c.targets[0] = strided{memory: dst.Range(), batch: int64(dst.Dim(2)) * vector, row: vector}
-	c.record(rec)
+	return r.Overlaps(forward.RangeOf(s.q)) || r.Overlaps(forward.RangeOf(s.k)) || r.Overlaps(forward.RangeOf(s.v))
 }

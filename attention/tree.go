@@ -1,6 +1,9 @@
 package attention
 
-import "github.com/vkattn/vkattn/paged"
+import (
+	"github.com/vkattn/vkattn/attention/internal/schedule"
+	"github.com/vkattn/vkattn/paged"
+)
 
 // A Tree arranges a sequence's new tokens for speculative decoding. Each sees
 // the earlier keys, its ancestors and itself. Afterwards, [paged.Batch.Keep]
@@ -14,22 +17,14 @@ type Tree struct {
 	Positions []int
 }
 
-// A node is a token of a tree. Its descendants, itself included, are those
-// whose enter lies in [enter, leave).
-type node struct {
-	parent       int
-	offset       int // its position, less the sequence's length before the step
-	enter, leave int
-}
-
-func numberTrees(trees []Tree, count int, entry func(int) paged.Entry) ([][]node, error) {
+func numberTrees(trees []Tree, count int, entry func(int) paged.Entry) ([][]schedule.Node, error) {
 	if trees == nil {
 		return nil, nil
 	}
 	if len(trees) != count {
 		return nil, invalid("%d trees, want one for each of %d sequences", len(trees), count)
 	}
-	numbered := make([][]node, count)
+	numbered := make([][]schedule.Node, count)
 	for i, tree := range trees {
 		if len(tree.Parents) == 0 && len(tree.Positions) == 0 {
 			continue
@@ -43,7 +38,7 @@ func numberTrees(trees []Tree, count int, entry func(int) paged.Entry) ([][]node
 			return nil, invalid("the tree of sequence %d has a cycle: %d of its tokens do not lead to a root (parent -1)", i, len(nodes)-reached)
 		}
 		for token, position := range tree.Positions {
-			nodes[token].offset = position - e.Seen
+			nodes[token].Offset = position - e.Seen
 		}
 		numbered[i] = nodes
 	}
@@ -69,20 +64,20 @@ func (t Tree) check(sequence int, e paged.Entry) error {
 }
 
 // walk numbers the tokens depth first, and returns how many the roots reach.
-func (t Tree) walk() (nodes []node, reached int) {
+func (t Tree) walk() (nodes []schedule.Node, reached int) {
 	// Children are linked lists. Index 0 stands for parent -1, and for a list's end.
 	firstChild, nextSibling := make([]int, len(t.Parents)+1), make([]int, len(t.Parents)+1)
 	for token, parent := range t.Parents {
 		nextSibling[token+1], firstChild[parent+1] = firstChild[parent+1], token+1
 	}
-	nodes = make([]node, len(t.Parents))
+	nodes = make([]schedule.Node, len(t.Parents))
 	for at, depth := 0, 0; at != 0 || firstChild[0] != 0; {
 		if child := firstChild[at]; child != 0 {
 			firstChild[at] = nextSibling[child]
-			nodes[child-1] = node{parent: at - 1, offset: depth, enter: reached}
+			nodes[child-1] = schedule.Node{Parent: at - 1, Offset: depth, Enter: reached}
 			at, depth, reached = child, depth+1, reached+1
 		} else {
-			nodes[at-1].leave = reached
+			nodes[at-1].Leave = reached
 			at, depth = t.Parents[at-1]+1, depth-1
 		}
 	}

@@ -61,9 +61,9 @@ func Run(ctx context.Context, dev *engine.Device, config attention.Config, o Opt
 	if o.Keys == 0 {
 		o.Keys = 4096
 	}
-	// Deterministic mode leaves out earlier tuning, and the paths that fail their self-check.
+	// Deterministic mode leaves out earlier tuning.
 	config = attention.Config{QHeads: config.QHeads, KVHeads: config.KVHeads, HeadDim: config.HeadDim, ValueDim: config.ValueDim, Deterministic: true}
-	untuned, err := attention.New(dev, config)
+	untuned, err := checkedDefault(ctx, dev, config, o.CacheType)
 	if err != nil {
 		return Result{}, err
 	}
@@ -89,6 +89,17 @@ func Run(ctx context.Context, dev *engine.Device, config attention.Config, o Opt
 	return result, tuning.Update(dev.Info(), func(f *tuning.File) {
 		f.Winners[tuning.Shape(s.config.QHeads/s.config.KVHeads, s.config.HeadDim, s.config.ValueDim)] = s.best
 	})
+}
+
+// checkedDefault returns the config's attention once a step through both kernels
+// has moved it off any path that fails its self-check.
+func checkedDefault(ctx context.Context, dev *engine.Device, config attention.Config, cacheType engine.DType) (*attention.Attention, error) {
+	step := []paged.Entry{{Seen: 64, Queries: 1}, {Seen: 64, Queries: 64}}
+	t, err := trial.New(ctx, dev, trial.Case{Config: config, Sequences: step, Type: cacheType})
+	if err != nil {
+		return nil, err
+	}
+	return t.Attention, errors.Join(t.Run(ctx), t.Close())
 }
 
 // A phase tunes one kernel, on steps that are typical of it.

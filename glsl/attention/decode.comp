@@ -38,7 +38,7 @@ vec2 stepScales(int key) { return tokenScales(blockInStep(key), key); }
 
 void main() {
     uint keyTeam = teamIndex() / ROW_TEAMS;
-    beginTile(ROW_TEAMS * ROWS, teamIndex() % ROW_TEAMS * ROWS, true);
+    if (!beginTile(ROW_TEAMS * ROWS, teamIndex() % ROW_TEAMS * ROWS, true)) return;
     vec2 gains = headScales();
     UNROLLED(r, ROWS) loadQuery(r, rowAt(r), queryGain() * gains.x);
     FOR_EACH_STEP(TEAMS / ROW_TEAMS * STEP, true, attendStep(first + int(keyTeam * STEP)))

@@ -60,7 +60,7 @@ bool beginTile(uint tileRows, uint rowInTile, bool decoding) {
     uint tileRow = gl_WorkGroupID.x % TILES * tileRows;
     kvHead = gl_WorkGroupID.x / TILES, teamRow = tileRow + rowInTile;
     oneToken = decoding, atomRows = oneToken ? GROUP : item.tokens * GROUP;
-    if (!oneToken && tileRow >= atomRows) return false;
+    if (oneToken ? item.tokens == 0 : tileRow >= atomRows) return false;
 
     keysBegin = item.begin, keysEnd = item.end;
     if (!oneToken && !inTree()) {

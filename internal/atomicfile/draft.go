@@ -26,7 +26,7 @@ var randomText = regexp.MustCompile(`^[A-Z2-7]{26,}$`) // as rand.Text writes it
 // claimDraft reserves a name in folder, which is empty or ends in a separator.
 func claimDraft(folder string) draft {
 	path := folder + draftPrefix + rand.Text()
-	lock, err := tryLock(path+lockSuffix, true)
+	lock, err := TryLock(path+lockSuffix, true)
 	if err != nil {
 		// The file system has no locks, or another writer took this one for abandoned.
 		// Nobody removes a draft that never had a lock file.
@@ -60,7 +60,7 @@ func discardAbandoned(folder string) {
 		if !prefixed || !suffixed || !randomText.MatchString(random) {
 			continue
 		}
-		lock, err := tryLock(folder+name, false)
+		lock, err := TryLock(folder+name, false)
 		if err == nil {
 			draft{folder + draftPrefix + random, lock}.discard()
 		}

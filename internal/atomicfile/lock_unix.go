@@ -8,8 +8,8 @@ import (
 	"syscall"
 )
 
-// tryLock opens or creates a file and locks it until it is closed. It fails if another holds the lock.
-func tryLock(path string, create bool) (*os.File, error) {
+// TryLock opens or creates a file and locks it until it is closed. It fails if another holds the lock.
+func TryLock(path string, create bool) (*os.File, error) {
 	flags := os.O_RDWR | syscall.O_NOFOLLOW // NFS locks only what is open for writing
 	if create {
 		flags |= os.O_CREATE | os.O_EXCL

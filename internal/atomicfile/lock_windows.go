@@ -5,8 +5,8 @@ import (
 	"syscall"
 )
 
-// tryLock opens or creates a file and locks it until it is closed. It fails if another holds the lock.
-func tryLock(path string, create bool) (*os.File, error) {
+// TryLock opens or creates a file and locks it until it is closed. It fails if another holds the lock.
+func TryLock(path string, create bool) (*os.File, error) {
 	name, err := syscall.UTF16PtrFromString(path)
 	if err != nil {
 		return nil, err

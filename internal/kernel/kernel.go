@@ -46,7 +46,7 @@ func Pipeline[S Spec](dev *engine.Device, spec S) (*engine.Pipeline, error) {
 	if pipeline != nil {
 		return pipeline, nil
 	}
-	pipeline, err := compile(dev, spec.Module(), spec)
+	pipeline, err := compile(dev, spec)
 	if err != nil {
 		return nil, err
 	}
@@ -56,8 +56,17 @@ func Pipeline[S Spec](dev *engine.Device, spec S) (*engine.Pipeline, error) {
 	return pipeline, nil
 }
 
-func compile(dev *engine.Device, m Module, spec any) (*engine.Pipeline, error) {
-	constants := map[string]any{}
+func compile(dev *engine.Device, spec Described) (*engine.Pipeline, error) {
+	module, constants, err := specialize(spec)
+	if err != nil {
+		return nil, err
+	}
+	return dev.Pipeline(module, engine.PipelineOptions{Constants: constants, SubgroupSize: spec.Module().Lanes})
+}
+
+// specialize returns the variant that a spec selects, and its constants by name.
+func specialize(spec Described) (*spirv.Module, map[string]any, error) {
+	m, constants := spec.Module(), map[string]any{}
 	collect(constants, reflect.ValueOf(spec))
 	var variants []string
 	if m.Lanes > 0 {
@@ -73,10 +82,7 @@ func compile(dev *engine.Device, m Module, spec any) (*engine.Pipeline, error) {
 		variants = append(variants, "TEXEL")
 	}
 	module, err := spirv.Builtin(m.Name, variants...)
-	if err != nil {
-		return nil, err
-	}
-	return dev.Pipeline(module, engine.PipelineOptions{Constants: constants, SubgroupSize: m.Lanes})
+	return module, constants, err
 }
 
 func collect(constants map[string]any, spec reflect.Value) {

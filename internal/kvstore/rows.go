@@ -31,13 +31,15 @@ func RowsOf(dev *engine.Device, name string, t *engine.Tensor, tokens, heads, di
 	return Rows{Range: t.Range(), Type: t.Type(), Stride: heads * dim, Dim: dim}, nil
 }
 
-// CheckTensor checks that t, called name in errors, is present and on dev.
+// CheckTensor checks that t, called name in errors, is present, open and on dev.
 func CheckTensor(dev *engine.Device, name string, t *engine.Tensor) error {
 	switch {
 	case t == nil:
 		return fmt.Errorf("%w: %s is missing", engine.ErrInvalid, name)
 	case t.Device() != dev:
 		return fmt.Errorf("%w: %s", engine.ErrWrongDevice, name)
+	case t.Err() != nil:
+		return fmt.Errorf("%s: %w", name, t.Err())
 	}
 	return nil
 }

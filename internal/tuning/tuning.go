@@ -1,11 +1,10 @@
-// Package tuning keeps what was learnt about a device: which kernel paths passed
+// Package tuning keeps what was learnt about a device: which kernels passed
 // their self-check there, and which variants won when it was tuned. It is a
 // cache: losing it costs only time.
 package tuning
 
 import (
 	"crypto/sha256"
-	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -16,7 +15,7 @@ import (
 
 	"github.com/vkattn/vkattn/engine"
 	"github.com/vkattn/vkattn/internal/atomicfile"
-	"github.com/vkattn/vkattn/spirv"
+	"github.com/vkattn/vkattn/internal/kernel"
 )
 
 // Variable names the folder of the tuning files; Off there keeps none.
@@ -34,7 +33,7 @@ const (
 type File struct {
 	Version int    `json:"version"`
 	Device  string `json:"device"`
-	// Passed says, by path, whether it agreed with the portable kernels.
+	// Passed holds the outcomes of Check, by name.
 	Passed map[string]bool `json:"passed"`
 	// Winners holds attention options by Shape.
 	Winners map[string]map[string]any `json:"winners"`
@@ -45,18 +44,10 @@ func Shape(group, headDim, valueDim int) string {
 	return fmt.Sprintf("%dx%dx%d", group, headDim, valueDim)
 }
 
-var kernelVersion = sync.OnceValues(func() ([]byte, error) {
-	hash := sha256.New()
-	for _, name := range []string{"decode", "prefill", "prefill_matrix", "reduce"} {
-		module, err := spirv.Builtin(name)
-		if err != nil {
-			return nil, err
-		}
-		if err := binary.Write(hash, binary.LittleEndian, module.Code()); err != nil {
-			return nil, err
-		}
-	}
-	return hash.Sum(nil), nil
+// kernelVersion retires the winners with the kernels that they were found for.
+// The outcomes of checks do not need it: their names cover their own code.
+var kernelVersion = sync.OnceValues(func() (string, error) {
+	return kernel.Fingerprint(kernel.Module{Name: "decode", Lanes: 1}, kernel.Module{Name: "prefill", Lanes: 1})
 })
 
 // Path returns where the device's file is kept, or "" if none is.
@@ -69,7 +60,7 @@ func Path(info engine.Info) string {
 	if dir == "" || dir == Off || err != nil {
 		return ""
 	}
-	identity := sha256.Sum256(fmt.Append(kernels[:len(kernels):len(kernels)], info.Name, info.Driver, info.DriverVersion, info.Limits, info.Features, info.As))
+	identity := sha256.Sum256(fmt.Append(nil, kernels, info.Name, info.Driver, info.DriverVersion, info.Limits, info.Features, info.As))
 	return filepath.Join(dir, fmt.Sprintf("tuning-%04x-%04x-%x.json", info.VendorID, info.DeviceID, identity[:8]))
 }
 

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
+	"reflect"
 	"slices"
 
 	"github.com/vkattn/vkattn/attention"
@@ -62,11 +63,13 @@ func (c checkCase) run(ctx context.Context, dev *engine.Device, path attention.P
 	if err != nil {
 		return 0, 0, err
 	}
+	before := t.Attention.Path()
+	err = t.Run(ctx)
 	// The default path gives way to another if it fails its self-check, which must not pass for a success.
 	warning := t.Attention.Warning()
-	if warn(warning); warning != nil && t.Attention.Path().Name != path.Name {
+	if warn(warning); warning != nil && !reflect.DeepEqual(t.Attention.Path(), before) {
 		err = warning
-	} else if err = t.Run(ctx); err == nil {
+	} else if err == nil {
 		worst, err = t.MaxError(ctx, math.MaxInt)
 	}
 	return worst, t.Tolerance(), errors.Join(err, t.Close())

@@ -8,18 +8,19 @@ import (
 
 	"github.com/vkattn/vkattn/engine"
 	"github.com/vkattn/vkattn/internal/kernel"
+	"github.com/vkattn/vkattn/internal/profile"
 )
 
 // The statistics of Mesa's compilers, by vendor: those that must be zero, and
 // those to report.
 var (
 	waste = map[uint32][]string{
-		kernel.AMD:   {"Spilled SGPRs", "Spilled VGPRs", "Scratch size"},
-		kernel.Intel: {"Spill Count", "Fill Count", "Scratch Memory Size"},
+		profile.AMD:   {"Spilled SGPRs", "Spilled VGPRs", "Scratch size"},
+		profile.Intel: {"Spill Count", "Fill Count", "Scratch Memory Size"},
 	}
 	figures = map[uint32][]string{
-		kernel.AMD:   {"VGPRs", "Subgroups per SIMD", "Instructions"},
-		kernel.Intel: {"Max live registers", "Instruction Count"},
+		profile.AMD:   {"VGPRs", "Subgroups per SIMD", "Instructions"},
+		profile.Intel: {"Max live registers", "Instruction Count"},
 	}
 )
 

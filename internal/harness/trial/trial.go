@@ -166,13 +166,13 @@ func Run(ctx context.Context, dev *engine.Device, c Case) (worst float64, err er
 }
 
 // Check sets a case up, runs it, and returns ErrWrong unless every row is within
-// the tolerance of its kernel path.
+// the tolerance of its kernel path. A path that gave way to another is an error too.
 func Check(ctx context.Context, dev *engine.Device, c Case) (err error) {
 	t, err := New(ctx, dev, c)
 	if err != nil {
 		return err
 	}
-	return errors.Join(t.Check(ctx, math.MaxInt), t.Close())
+	return errors.Join(t.Check(ctx, math.MaxInt), t.Attention.Warning(), t.Close())
 }
 
 // Check runs the step, and checks about samples rows.

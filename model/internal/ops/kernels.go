@@ -8,6 +8,7 @@ import (
 	"github.com/vkattn/vkattn/engine"
 	"github.com/vkattn/vkattn/internal/codec"
 	"github.com/vkattn/vkattn/internal/kernel"
+	"github.com/vkattn/vkattn/internal/profile"
 )
 
 // Dispatches are cut at multiples of these, which keeps every binding aligned.
@@ -72,7 +73,7 @@ type matmulSpec struct {
 type matrixSpec struct {
 	lanesSpec
 	fusionSpec
-	kernel.MatrixTile
+	profile.Matrix
 	Span  int `glsl:"SPAN"`
 	Depth int `glsl:"DEPTH"`
 }

@@ -15,7 +15,7 @@ type tile struct {
 	// A depth above zero selects matmul.comp, with square tiles of that many tokens.
 	depth int
 	// If it is set, matmul_matrix.comp gives each team a token, and span rows to all.
-	matrix kernel.MatrixTile
+	matrix profile.Matrix
 }
 
 // rows returns the matrix rows of a workgroup.
@@ -58,7 +58,7 @@ func (t Tiling) withMatrices(m profile.Matrices) (Tiling, bool) {
 	if !m.Present() {
 		return t, false
 	}
-	shape := kernel.MatrixTile(m.Shape)
+	shape := m.Shape
 	width, few := max(min(4*m.Lanes, 128), m.Lanes), t.tile
 	many := tile{width: width, team: m.Lanes / shape.M, span: 64, tokens: width / m.Lanes * shape.M, depth: profile.MatrixSpan, matrix: shape}
 	if m.Emulated { // large tiles take long to compile

@@ -60,6 +60,7 @@ func (j *Job) run(ctx context.Context, dev *engine.Device, stepBytes int) (_ *Re
 			return nil, err
 		}
 	}
+	f.result.tolerance, f.result.Warning = f.attn.Tolerance(j.q.dtype, j.Cache.Type), f.attn.Warning()
 	return &f.result, nil
 }
 
@@ -90,8 +91,7 @@ func (f *feeder) open(ctx context.Context) (err error) {
 	if f.attn, err = attention.Instantiate(f.dev, j.Impl, j.Attention, j.Options); err != nil {
 		return err
 	}
-	f.result.First, f.result.tolerance = time.Since(start), f.attn.Tolerance(j.q.dtype, j.Cache.Type)
-	f.result.Warning = f.attn.Warning()
+	f.result.First = time.Since(start)
 
 	config := j.Cache
 	config.BlockSize = cmp.Or(config.BlockSize, f.attn.KVBlockSize())

@@ -1,0 +1,97 @@
+package geometry
+
+import (
+	"github.com/vkattn/vkattn/internal/kernel"
+	"github.com/vkattn/vkattn/internal/profile"
+)
+
+// A laneBudget is what fits a lane's registers, in octets of all its rows together.
+type laneBudget struct{ decodeOctets, prefillOctets, prefillBurst int }
+
+func budgetOf(p *profile.Profile, lanes int) laneBudget {
+	switch {
+	case lanes == 64: // AMD's GCN keeps four subgroups in flight only up to 64 registers, and two up to 128
+		return laneBudget{1, 4, 2}
+	case p.Registers <= 128:
+		return laneBudget{2, 4, 2}
+	default:
+		return laneBudget{4, 8, 4}
+	}
+}
+
+// shapeForGPU sizes a lane's queries and sums to its registers.
+func (g *Geometry) shapeForGPU(p *profile.Profile, s Settings) error {
+	budget, octets := budgetOf(p, g.Lanes), g.Heads.octets()
+	g.Decode, g.Prefill = g.gpuDecode(budget), g.gpuPrefill(budget)
+	laneOctets := kernel.CeilDiv(octets, g.Decode.Team)
+	g.Reduce = Reduction{Width: g.Lanes, Team: g.Decode.Team, Burst: max(4/kernel.CeilPow2(laneOctets), 1)}
+	g.WideReduce = Reduction{Width: widest, Team: min(kernel.CeilPow2(octets), widest), Burst: 8}
+	if err := g.override(s); err != nil {
+		return err
+	}
+	// Where one subgroup has too few teams for the rows, more join it. On one
+	// compute unit they find each other's keys in its nearest cache.
+	if g.hasSubgroups(p, s) {
+		g.Decode.Width = min(max(g.teamsForGroup()*g.Decode.Team, g.Lanes), widest)
+	}
+	g.countRows()
+	g.PairedTeam = g.teamForPairs(budget.decodeOctets)
+	g.Texels = s.Texels == Yes
+	g.cost = [Kernels]int{g.Subgroups(&g.Decode), widest / min(g.Lanes, 32)}
+	return g.sizeTile(p.Limits.SharedBytes)
+}
+
+func (g *Geometry) gpuDecode(budget laneBudget) Tiling {
+	team := min(kernel.CeilPow2(g.Heads.octets()), g.Lanes)
+	laneOctets := kernel.CeilDiv(g.Heads.octets(), team)
+	t := Tiling{Width: g.Lanes, Team: team, Rows: kernel.EvenShare(g.Heads.Group(), max(budget.decodeOctets/laneOctets, 1)), Burst: 4}
+	if laneOctets > max(budget.decodeOctets, 2) {
+		t.Burst = 2
+	}
+	return t
+}
+
+func (g *Geometry) gpuPrefill(budget laneBudget) Tiling {
+	team := min(kernel.CeilPow2(kernel.CeilDiv(g.Heads.octets(), 2)), g.Lanes)
+	mostRows := max(budget.prefillOctets/kernel.CeilDiv(g.Heads.octets(), team), 1)
+	return Tiling{Width: widest, Team: team, Rows: min(max(team/2, 1), mostRows, 4), Burst: budget.prefillBurst}
+}
+
+// dims are the constants by which the head sizes reach a kernel's shared memory.
+type dims struct {
+	Key   int `glsl:"KEY_DIM"`
+	Value int `glsl:"VALUE_DIM"`
+}
+
+// A prefillTile is as much of prefill's specialization as sizes its shared memory.
+type prefillTile struct {
+	dims
+	Tiling
+	Handover
+	shuffles int
+}
+
+func (t prefillTile) Module() kernel.Module { return kernel.Module{Name: "prefill", Lanes: t.shuffles} }
+
+// sizeTile gives prefill's shared tile as many keys as fit, up to 32. Beyond one
+// burst it takes no more than 16 KiB, so that several workgroups fit a compute unit.
+func (g *Geometry) sizeTile(sharedBytes int) error {
+	burst := g.Prefill.Burst
+	for keys := 32; keys >= burst; keys -= burst {
+		tile := prefillTile{dims{g.Heads.KeyDim, g.Heads.ValueDim}, g.Prefill, Handover{TileKeys: keys}, g.Shuffles}
+		total, err := kernel.SharedBytes(tile)
+		if err != nil {
+			return err
+		}
+		tile.shuffles = g.Lanes // and so no memory for exchanges
+		own, err := kernel.SharedBytes(tile)
+		if err != nil {
+			return err
+		}
+		if total <= sharedBytes && (own <= 16<<10 || keys == burst) {
+			g.Handover = tile.Handover
+			break
+		}
+	}
+	return nil
+}
