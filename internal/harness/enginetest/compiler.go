@@ -15,23 +15,25 @@ import (
 // those to report.
 var (
 	waste = map[uint32][]string{
-		profile.AMD:   {"Spilled SGPRs", "Spilled VGPRs", "Scratch size"},
-		profile.Intel: {"Spill Count", "Fill Count", "Scratch Memory Size"},
+		profile.AMD:    {"Spilled SGPRs", "Spilled VGPRs", "Scratch size"},
+		profile.Intel:  {"Spill Count", "Fill Count", "Scratch Memory Size"},
+		profile.NVIDIA: {"SLM Size"},
 	}
 	figures = map[uint32][]string{
-		profile.AMD:   {"VGPRs", "Subgroups per SIMD", "Instructions"},
-		profile.Intel: {"Max live registers", "Instruction Count"},
+		profile.AMD:    {"VGPRs", "Subgroups per SIMD", "Instructions"},
+		profile.Intel:  {"Max live registers", "Instruction Count"},
+		profile.NVIDIA: {"Number of GPRs", "Code Size"},
 	}
 )
 
-// Compiler opens a Mesa driver for an AMD or Intel chip, which need not be there:
+// Compiler opens a Mesa driver for an AMD, Intel or NVIDIA chip, which need not be there:
 // see tools/setup/with-driver.
 func Compiler(t testing.TB) *engine.Device {
 	t.Helper()
 	dev, err := engine.Open(engine.Options{CacheDir: engine.NoCache})
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, dev.Close()) })
-	require.Contains(t, waste, dev.Info().VendorID, "%s is not an AMD or Intel chip", dev.Info().Name)
+	require.Contains(t, waste, dev.Info().VendorID, "%s is not an AMD, Intel or NVIDIA chip", dev.Info().Name)
 	return dev
 }
 
@@ -53,6 +55,8 @@ func PipelineFits(t testing.TB, dev *engine.Device, name string, pipeline *engin
 		require.Contains(t, statistics, key)
 		assert.Zero(t, statistics[key], "%s: %s", name, key)
 	}
+	_, known := profile.SpilledBytes(statistics)
+	assert.True(t, known, "a spill would go unseen at run time: %v", statistics)
 	main := map[string]int64{}
 	for _, key := range figures[dev.Info().VendorID] {
 		main[key] = statistics[key]
