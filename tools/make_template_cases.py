@@ -140,7 +140,7 @@ def render(tokenizer: Any, variables: Spec) -> Spec:
     arguments = {"add_generation_prompt": "continue_final_message" not in variables, **variables}
     try:
         return {"prompt": tokenizer.apply_chat_template(arguments.pop("messages"), tokenize=False, **arguments)}
-    except Exception as error:  # noqa: BLE001 - a template can raise any of Python's errors
+    except Exception as error:  # A template can raise any of Python's errors
         return {"error": type(error).__name__}
 
 
@@ -153,7 +153,8 @@ def record_language() -> list[Spec]:
         if not line or line.startswith("#"):
             continue
         template = line.replace("⏎", "\n")
-        with mock.patch("transformers.utils.chat_template_utils.datetime", **{"now.return_value": NOW}):
+        with mock.patch("transformers.utils.chat_template_utils.datetime") as clock:
+            clock.now.return_value = NOW
             result = render(tokenizer, {**VARIABLES, "chat_template": template})
         if ("error" in result) != refused:
             raise ValueError(f"{line} gives {result}")

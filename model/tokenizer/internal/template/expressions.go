@@ -1,6 +1,7 @@
 package template
 
 import (
+	"cmp"
 	"fmt"
 	"regexp"
 	"slices"
@@ -123,6 +124,7 @@ func (w *rewriter) variable() string {
 				break
 			}
 		}
+		return cmp.Or(w.loopAlias, name)
 	}
 	return engineName(name)
 }
@@ -345,9 +347,9 @@ func (w *rewriter) atom() string {
 		w.expect(")")
 		return code
 	case w.accept("["):
-		var items []string
+		var items []any
 		w.list("]", func() { items = append(items, w.expression()) })
-		return "[" + strings.Join(items, ", ") + "]"
+		return hook("list", items...)
 	case w.accept("{"):
 		var pairs []any
 		w.list("}", func() {

@@ -56,6 +56,7 @@ var filters = define(map[string]body{
 		return r.binary("%", r.asText(a[0]), box(tupleType, a[1]))
 	},
 	"wordcount(s)": func(r *run, a []Value) Value {
+		r.read(letterBytes * len(r.str(a[0])))
 		count := 0
 		isGap := func(c rune) bool { return c != '_' && !unicode.IsLetter(c) && !unicode.IsNumber(c) }
 		for range strings.FieldsFuncSeq(r.str(a[0]), isGap) {
@@ -124,7 +125,7 @@ var filters = define(map[string]body{
 		if isText(a[0]) {
 			return r.slice(a[0], jinja.None(), jinja.None(), integer(-1))
 		}
-		items := slices.Clone(r.iterate(a[0]))
+		items := r.copyItems(a[0])
 		slices.Reverse(items)
 		if typeOf(a[0]) == generatorType {
 			return jinja.NewList(items)
@@ -157,26 +158,27 @@ var filters = define(map[string]body{
 		if isText(a[3]) {
 			paths = r.texts(strings.Split(toText(a[3]), ","))
 		}
-		return jinja.NewList(r.sorted(r.iterate(a[0]), paths, a[2], a[1].IsTruthy()))
+		return jinja.NewList(r.sorted(r.iterate(a[0]), paths, a[2], toInt(a[1]) != 0))
 	},
 	`dictsort(value, case_sensitive=false, by="key", reverse=false)`: func(r *run, a []Value) Value {
 		position := slices.Index([]string{"key", "value"}, toText(a[2]))
 		if position < 0 {
 			fail(`dictsort sorts by "key" or "value"`)
 		}
-		return jinja.NewList(r.sorted(r.pairs(a[0]), []Value{integer(position)}, a[1], a[3].IsTruthy()))
+		return jinja.NewList(r.sorted(r.pairs(a[0]), []Value{integer(position)}, a[1], toInt(a[3]) != 0))
 	},
 	"min(value, case_sensitive=false, attribute=null)": func(r *run, a []Value) Value {
-		return r.item(jinja.NewList(r.sorted(r.iterate(a[0]), a[2:], a[1], false)), integer(0))
+		return r.extreme("<", a[0], a[2], a[1])
 	},
 	"max(value, case_sensitive=false, attribute=null)": func(r *run, a []Value) Value {
-		return r.item(jinja.NewList(r.sorted(r.iterate(a[0]), a[2:], a[1], true)), integer(0))
+		return r.extreme(">", a[0], a[2], a[1])
 	},
 	"unique(value, case_sensitive=false, attribute=null)": func(r *run, a []Value) Value {
 		var items, keys []Value
 		for _, item := range r.iterate(a[0]) {
 			key := r.sortKey(item, a[2], a[1])
 			if !r.contains(jinja.NewList(keys), key) {
+				r.charge(1, itemBytes)
 				items, keys = append(items, item), append(keys, key)
 			}
 		}
@@ -188,9 +190,9 @@ var filters = define(map[string]body{
 			fail("a batch needs at least one item")
 		}
 		var batches []Value
-		for batch := range slices.Chunk(r.iterate(a[0]), size) {
+		for batch := range slices.Chunk(r.copyItems(a[0]), size) {
 			if !a[2].IsNone() {
-				r.charge(size, itemWork)
+				r.charge(size, itemBytes)
 				batch = append(batch, slices.Repeat(a[2:], size-len(batch))...)
 			}
 			batches = append(batches, jinja.NewList(batch))
@@ -210,9 +212,9 @@ func viaMethod(name string) body {
 
 // titleWords capitalizes the words between spaces, hyphens and opening brackets.
 func (r *run) titleWords(text string) string {
-	r.charge(len(text), itemWork)
 	var out strings.Builder
 	for text != "" {
+		r.step(caseSteps)
 		end := strings.IndexFunc(text, func(c rune) bool { return isSpace(c) || strings.ContainsRune("-({[<", c) })
 		if end < 0 {
 			end = len(text)
@@ -234,7 +236,7 @@ func (r *run) follow(item, path Value) Value {
 		return r.item(item, path)
 	}
 	for part := range strings.SplitSeq(toText(path), ".") {
-		r.charge(1, itemWork)
+		r.step(1)
 		key := jinja.NewString(part)
 		if isNumeral(part) {
 			key = parseInt(key, key, 10)
@@ -249,13 +251,14 @@ func (r *run) sortKey(item, path, caseSensitive Value) Value {
 	if !isText(key) || caseSensitive.IsTruthy() {
 		return key
 	}
-	r.charge(len(toText(key)), letterWork)
+	r.step(caseSteps)
+	r.charge(len(toText(key)), letterBytes)
 	return jinja.NewString(lower(toText(key)))
 }
 
 func (r *run) sorted(items, paths []Value, caseSensitive Value, reverse bool) []Value {
 	type entry struct{ item, key Value }
-	r.charge(len(items), len(paths)*itemWork)
+	r.charge(len(items), len(paths)*itemBytes)
 	entries := make([]entry, len(items))
 	for i, item := range items {
 		keys := make([]Value, len(paths))
@@ -277,6 +280,18 @@ func (r *run) sorted(items, paths []Value, caseSensitive Value, reverse bool) []
 	return sorted
 }
 
+// extreme returns the first item that no other beats by the comparison.
+func (r *run) extreme(beats string, items, path, caseSensitive Value) Value {
+	var best, bestKey Value
+	for i, item := range r.iterate(items) {
+		key := r.sortKey(item, path, caseSensitive)
+		if i == 0 || r.compare(beats, key, bestKey) {
+			best, bestKey = item, key
+		}
+	}
+	return best
+}
+
 // mapItems applies a filter to each item, or reads an attribute of each.
 func (r *run) mapItems(a []Value) Value {
 	if !a[0].IsTruthy() {
@@ -286,7 +301,7 @@ func (r *run) mapItems(a []Value) Value {
 	if len(positional) == 0 && !named.Has("attribute") {
 		fail("map needs a filter or an attribute")
 	}
-	items := slices.Clone(r.iterate(a[0]))
+	items := r.copyItems(a[0])
 	for i, item := range items {
 		if len(positional) > 0 {
 			items[i] = r.filter(toText(positional[0]), slices.Concat([]Value{item}, positional[1:]), named)
@@ -330,6 +345,7 @@ func (r *run) choose(items, path, test, named Value, want bool) Value {
 			result = r.test(toText(arguments[0]), slices.Concat([]Value{result}, arguments[1:]), named.AsDict())
 		}
 		if result.IsTruthy() == want {
+			r.charge(1, itemBytes)
 			chosen = append(chosen, item)
 		}
 	}
@@ -377,7 +393,7 @@ func round(v Value, precision int, method string) Value {
 	x, scale := toFloat(v), math.Pow10(precision)
 	switch {
 	case method == "ceil":
-		return jinja.NewFloat(math.Ceil(x*scale)/scale + 0)
+		return jinja.NewFloat(math.Ceil(x*scale)/scale + 0) // adding 0 turns -0 into 0
 	case method == "floor":
 		return jinja.NewFloat(math.Floor(x*scale) / scale)
 	case method != "common":

@@ -15,10 +15,10 @@ import (
 
 // expand replaces each match of a pattern by what field makes of its groups.
 func (r *run) expand(text string, pattern *regexp.Regexp, field func(groups []string) string) string {
-	r.charge(len(text), itemWork)
+	r.charge(len(text), itemBytes)
 	size := len(text)
 	return pattern.ReplaceAllStringFunc(text, func(match string) string {
-		r.charge(1, boxWork)
+		r.charge(1, boxBytes)
 		result := field(pattern.FindStringSubmatch(match))
 		r.charge(len(result), 1)
 		size += len(result)

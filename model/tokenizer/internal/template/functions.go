@@ -76,7 +76,7 @@ func bind(name string, parameters []string, positional []Value, named *jinja.Dic
 }
 
 func (r *run) apply(f function, positional []Value, named *jinja.Dict) Value {
-	r.charge(1+len(positional)+named.Len(), 2*itemWork)
+	r.step(4 + len(positional) + named.Len())
 	bound := bind(f.name, f.parameters, positional, named)
 	a := make([]Value, len(f.parameters))
 	for i, parameter := range f.parameters {
@@ -88,7 +88,7 @@ func (r *run) apply(f function, positional []Value, named *jinja.Dict) Value {
 			fail("%s needs the argument %s", f.name, parameter)
 		}
 		if isText(value) {
-			r.charge(len(toText(value)), letterWork)
+			r.read(len(toText(value)))
 		}
 		a[i] = value
 	}
@@ -96,6 +96,13 @@ func (r *run) apply(f function, positional []Value, named *jinja.Dict) Value {
 	checkDepth(r.calls, "macros")
 	result := f.body(r, a)
 	r.calls--
+	switch {
+	case isText(result):
+		r.charge(len(toText(result)), 1)
+		checkSize(len(toText(result)))
+	case result.IsDict() || result.IsCallable():
+		r.charge(1, boxBytes)
+	}
 	return result
 }
 
@@ -116,6 +123,7 @@ func (r *run) call(a []Value, extra map[string]Value) (Value, error) {
 		fail("cannot call %s", typeOf(a[0]))
 	}
 	for name, value := range extra {
+		r.charge(2, boxBytes)
 		a[2].AsDict().Set(name, value)
 	}
 	callable := a[0].AsCallable()
@@ -134,12 +142,12 @@ func (r *run) call(a []Value, extra map[string]Value) (Value, error) {
 
 // macro wraps one of the engine's macros, which takes a dict of the named parameters.
 func (r *run) macro(macro Value, names string) Value {
-	r.charge(len(names)+1, itemWork)
+	r.charge(2*boxBytes+len(names)*letterBytes, 1)
 	parameters := append(strings.Fields(names), "caller")
 	f := function{name: "a macro", parameters: []string{"*", "**"}}
 	f.body = func(r *run, a []Value) Value {
 		positional, named := a[0].AsList().Items, a[1].AsDict()
-		r.charge(len(parameters), itemWork+named.Len())
+		r.step(16 + len(parameters)*(1+named.Len()))
 		if len(positional) >= len(parameters) {
 			fail("a macro has too many arguments")
 		}
@@ -180,7 +188,8 @@ var globals = define(map[string]body{
 			if len(items) == maxRange {
 				fail("a range has more than the limit of %d numbers", maxRange)
 			}
-			r.charge(2, itemWork)
+			r.step(1)
+			r.charge(1, itemBytes)
 			items = append(items, integer(n))
 		}
 		return box("range", jinja.NewList(items))

@@ -62,7 +62,7 @@ var listMethods = define(map[string]body{
 	"copy(list)": func(_ *run, a []Value) Value { return a[0] },
 	"count(list, value)": func(r *run, a []Value) Value {
 		others := func(item Value) bool { return !r.equal(item, a[1], 0) }
-		return integer(len(slices.DeleteFunc(slices.Clone(r.iterate(a[0])), others)))
+		return integer(len(slices.DeleteFunc(r.copyItems(a[0]), others)))
 	},
 	"index(list, value)": func(r *run, a []Value) Value {
 		return mustFind(slices.IndexFunc(r.iterate(a[0]), func(item Value) bool { return r.equal(item, a[1], 0) }))
@@ -85,7 +85,7 @@ var textMethods = define(map[string]body{
 		return title(first) + lower(rest)
 	}),
 	"title(s)":    func(r *run, a []Value) Value { return jinja.NewString(r.titleRuns(toText(a[0]))) },
-	"swapcase(s)": func(r *run, a []Value) Value { return jinja.NewString(r.join(r.iterate(a[0]), "", swapCase)) },
+	"swapcase(s)": func(r *run, a []Value) Value { return jinja.NewString(r.join(r.iterate(a[0]), "", r.swapCase)) },
 
 	"strip(s, chars=null)":  strips(strings.TrimFunc),
 	"lstrip(s, chars=null)": strips(strings.TrimLeftFunc),
@@ -130,6 +130,7 @@ var textMethods = define(map[string]body{
 		return jinja.NewList(r.texts(r.split(toText(a[0]), a[1], toInt(a[2]))))
 	},
 	"rsplit(s, sep=null, maxsplit=-1)": func(r *run, a []Value) Value {
+		r.charge(len(toText(a[0])), letterBytes)
 		separator := a[1]
 		if !separator.IsNone() {
 			separator = jinja.NewString(reversed(toText(separator)))
@@ -196,12 +197,16 @@ func hasOnlyCase(text string, inCase func(rune) bool) bool {
 	return strings.ContainsFunc(text, inCase) && !strings.ContainsFunc(text, func(c rune) bool { return isCased(c) && !inCase(c) })
 }
 
+// caseSteps is the cost of starting one change of case.
+const caseSteps = 8
+
 // Python's cases may change the length: the upper case of ß is SS.
 func upper(text string) string { return cases.Upper(language.Und).String(text) }
 func lower(text string) string { return cases.Lower(language.Und).String(text) }
 func title(text string) string { return cases.Title(language.Und).String(text) }
 
-func swapCase(c Value) string {
+func (r *run) swapCase(c Value) string {
+	r.step(caseSteps)
 	if strings.ContainsFunc(c.AsString(), isUpper) {
 		return lower(c.AsString())
 	}
@@ -221,9 +226,9 @@ func reversed(text string) string {
 
 // titleRuns capitalizes each run of letters that have a case.
 func (r *run) titleRuns(text string) string {
-	r.charge(len(text), itemWork)
 	var out strings.Builder
 	for text != "" {
+		r.step(caseSteps)
 		end := strings.IndexFunc(text, func(c rune) bool { return !isCased(c) })
 		if end < 0 {
 			end = len(text)
@@ -237,7 +242,7 @@ func (r *run) titleRuns(text string) string {
 }
 
 func (r *run) texts(texts []string) []Value {
-	r.charge(len(texts), itemWork)
+	r.charge(len(texts), itemBytes)
 	values := make([]Value, len(texts))
 	for i, text := range texts {
 		values[i] = jinja.NewString(text)
@@ -246,7 +251,10 @@ func (r *run) texts(texts []string) []Value {
 }
 
 func converts(convert func(string) string) body {
-	return func(_ *run, a []Value) Value { return textLike(a[0], convert(toText(a[0]))) }
+	return func(r *run, a []Value) Value {
+		r.charge(len(toText(a[0])), letterBytes)
+		return textLike(a[0], convert(toText(a[0])))
+	}
 }
 
 func consistsOf(belongs func(rune) bool) body {
@@ -260,7 +268,7 @@ func strips(trim func(string, func(rune) bool) string) body {
 		}
 		chars := toText(a[1])
 		return textLike(a[0], trim(toText(a[0]), func(c rune) bool {
-			r.charge(len(chars), 1)
+			r.read(len(chars))
 			return strings.ContainsRune(chars, c)
 		}))
 	}
@@ -294,12 +302,12 @@ func (r *run) split(text string, separator Value, limit int) []string {
 			fail("the separator is empty")
 		}
 		count := min(limit, strings.Count(text, toText(separator))) + 1
-		r.charge(count, itemWork)
+		r.charge(count, itemBytes)
 		return strings.SplitN(text, toText(separator), count)
 	}
 	var parts []string
 	for {
-		r.charge(1, itemWork)
+		r.charge(1, itemBytes)
 		text = strings.TrimLeftFunc(text, isSpace)
 		end := strings.IndexFunc(text, isSpace)
 		switch {
@@ -315,7 +323,7 @@ func (r *run) split(text string, separator Value, limit int) []string {
 func (r *run) splitLines(text string, keepEnds bool) []string {
 	var lines []string
 	for text != "" {
-		r.charge(1, itemWork)
+		r.charge(1, itemBytes)
 		end := strings.IndexAny(text, "\n\r\v\f\x1c\x1d\x1e\u0085\u2028\u2029")
 		if end < 0 {
 			return append(lines, text)
@@ -354,6 +362,7 @@ func (r *run) window(a []Value) (text string, start int, exists bool) {
 	if a[2].IsNone() && a[3].IsNone() {
 		return toText(a[0]), 0, true
 	}
+	r.charge(len(toText(a[0])), letterBytes)
 	runes := []rune(toText(a[0]))
 	if !a[2].IsNone() {
 		start = toInt(a[2])
@@ -382,7 +391,7 @@ func hasAffix(has func(string, string) bool) body {
 		}
 		text, _, exists := r.window(a)
 		return jinja.NewBool(slices.ContainsFunc(affixes, func(affix Value) bool {
-			r.charge(len(toText(affix)), 1)
+			r.read(len(toText(affix)))
 			return exists && has(text, toText(affix))
 		}))
 	}

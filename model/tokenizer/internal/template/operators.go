@@ -24,15 +24,15 @@ func (r *run) binary(operator string, a, b Value) Value {
 		r.reserve(len(toText(a))+len(toText(b)), 1)
 		return textLike(a, toText(a)+toText(b))
 	case operator == "+" && repeats(a) && typeOf(a) == typeOf(b):
-		return listLike(a, slices.Concat(r.iterate(a), r.iterate(b)))
+		return r.listLike(a, append(r.copyItems(a), r.copyItems(b)...))
 	case operator == "*" && isWhole(a) && repeats(b):
 		return r.binary(operator, b, a)
 	case operator == "*" && isText(a) && isWhole(b):
 		return textLike(a, r.repeat(toText(a), toInt(b)))
 	case operator == "*" && repeats(a) && isWhole(b):
 		items := r.iterate(a)
-		r.charge(toInt(b), max(len(items), 1)*itemWork)
-		return listLike(a, slices.Repeat(items, max(toInt(b), 0)))
+		r.charge(toInt(b), max(len(items), 1)*itemBytes)
+		return r.listLike(a, slices.Repeat(items, max(toInt(b), 0)))
 	case operator == "%" && a.IsString():
 		return jinja.NewString(r.printf(a.AsString(), b))
 	}
@@ -40,10 +40,11 @@ func (r *run) binary(operator string, a, b Value) Value {
 	return a
 }
 
-func listLike(original Value, items []Value) Value {
+func (r *run) listLike(original Value, items []Value) Value {
 	if original.IsList() {
 		return jinja.NewList(items)
 	}
+	r.charge(1, boxBytes)
 	return tuple(items...)
 }
 
@@ -143,7 +144,7 @@ func (r *run) compare(operator string, a, b Value) bool {
 func (r *run) contains(container, item Value) bool {
 	switch {
 	case isText(container):
-		r.charge(len(toText(container)), 1)
+		r.read(len(toText(container)))
 		return strings.Contains(toText(container), toText(item))
 	case isDict(container):
 		return container.AsDict().Has(r.storedKey(item))
@@ -159,7 +160,7 @@ func (r *run) equal(a, b Value, depth int) bool {
 	case isNumber(a) && isNumber(b):
 		return toFloat(a) == toFloat(b)
 	case isText(a) && isText(b):
-		r.charge(min(len(toText(a)), len(toText(b))), 1)
+		r.read(min(len(toText(a)), len(toText(b))))
 		return toText(a) == toText(b)
 	case typeOf(a) != typeOf(b):
 		return false
@@ -168,7 +169,7 @@ func (r *run) equal(a, b Value, depth int) bool {
 	case isDict(a):
 		x, y := a.AsDict(), b.AsDict()
 		return x.Len() == y.Len() && !slices.ContainsFunc(x.Keys, func(key string) bool {
-			r.charge(itemWork+len(key), 1)
+			r.read(len(key))
 			return !y.Has(key) || !r.equal(x.Data[key], y.Data[key], depth+1)
 		})
 	case unbox(a).IsList():
@@ -180,14 +181,14 @@ func (r *run) equal(a, b Value, depth int) bool {
 // order is negative if a comes before b, and positive if after.
 func (r *run) order(a, b Value, depth int) int {
 	checkDepth(depth, "values")
-	r.charge(1, itemWork)
+	r.step(1)
 	switch {
 	case isWhole(a) && isWhole(b):
 		return cmp.Compare(number(a).AsInt(), number(b).AsInt())
 	case isNumber(a) && isNumber(b):
 		return cmp.Compare(toFloat(a), toFloat(b))
 	case isText(a) && isText(b):
-		r.charge(min(len(toText(a)), len(toText(b))), 1)
+		r.read(min(len(toText(a)), len(toText(b))))
 		return strings.Compare(toText(a), toText(b))
 	case !isSequence(a) || typeOf(a) != typeOf(b):
 		fail("cannot order %s and %s", typeOf(a), typeOf(b))

@@ -26,6 +26,7 @@ func (r *run) str(v Value) string {
 
 // join converts each item to text, and puts the separator between them.
 func (r *run) join(items []Value, separator string, convert func(Value) string) string {
+	r.step(len(items))
 	texts := make([]string, len(items))
 	size := 0
 	for i, item := range items {
@@ -103,7 +104,7 @@ func (r *run) quoteText(text string) string {
 
 // quoteWith escapes what both repr and JSON do. For any other character, escape returns its escape or "".
 func (r *run) quoteWith(text string, mark rune, escape func(rune) string) string {
-	r.charge(len(text), letterWork)
+	r.charge(len(text), letterBytes)
 	quoted := []byte{byte(mark)}
 	for _, c := range text {
 		switch c {
@@ -117,7 +118,7 @@ func (r *run) quoteWith(text string, mark rune, escape func(rune) string) string
 				quoted = utf8.AppendRune(quoted, c)
 				continue
 			}
-			r.charge(1, itemWork)
+			r.charge(1, itemBytes)
 			quoted = append(quoted, escaped...)
 		}
 	}
@@ -218,6 +219,6 @@ func (r *run) escape(v Value) Value {
 		return v
 	}
 	text := r.str(v)
-	r.charge(len(text), letterWork)
+	r.charge(len(text), letterBytes)
 	return box(markupType, jinja.NewString(htmlEscaper.Replace(text)))
 }

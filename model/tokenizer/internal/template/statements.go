@@ -14,6 +14,7 @@ type rewriter struct {
 	constants map[string]Value // the template's texts, which so escape the engine's reading of strings
 	blocks    []*block         // that are open, outermost first
 	temps     int
+	loopAlias string // what "loop" is rewritten as, if anything
 
 	line   int      // of the current tag
 	tokens []string // what is left of it
@@ -172,7 +173,11 @@ func (w *rewriter) loop() {
 	items := w.counted(hook("iterate", w.tuple(w.or)))
 	condition := ""
 	if w.accept("if") {
+		// In the condition, "loop" is still the outer loop.
+		w.loopAlias = w.temp("outer")
+		w.emit("{%% set %s = loop %%}", w.loopAlias)
 		condition = w.counted(w.expression())
+		w.loopAlias = ""
 	}
 	if w.accept("recursive") {
 		fail("recursive loops are not supported")
@@ -237,8 +242,9 @@ func (w *rewriter) target() func(code string) {
 	}
 	return func(code string) {
 		for _, b := range slices.Backward(w.blocks) {
-			if b.keyword != "if" {
-				b.assigned = append(b.assigned, name)
+			// Up to the loop, since "continue" skips the end of the blocks inside it.
+			b.assigned = append(b.assigned, name)
+			if slices.Contains([]string{"for", "macro", "call"}, b.keyword) {
 				break
 			}
 		}

@@ -98,10 +98,10 @@ func (w *rewriter) scan(t *tag, source string) string {
 			fail("{%s is not closed", t.kind)
 		case token == "":
 			fail("unexpected %.1q", source)
-		case strings.Contains("( [ {", token):
+		case token == "(" || token == "[" || token == "{":
 			depth++
 			checkDepth(depth, "brackets")
-		case strings.Contains(") ] }", token):
+		case token == ")" || token == "]" || token == "}":
 			depth--
 		}
 		w.tokens = append(w.tokens, token)

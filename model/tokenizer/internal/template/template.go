@@ -8,7 +8,7 @@
 //
 //	{{ 'U:' + m.content }}  becomes  {{ __print(__binary("+", __text0, __attribute(m, "content"))) }}
 //
-// The hooks also count a rendering's work, which bounds its time and memory. Inside the package,
+// The hooks also bound a rendering's time and memory. Inside the package,
 // fail reports an error by a panic, which Compile and Render recover.
 package template
 
@@ -27,21 +27,26 @@ const (
 	maxCodeNesting = 500 // of a rewritten expression, where each operator adds a level
 )
 
-// Work is counted in bytes made or scanned.
+// A rendering has two budgets. Bytes bound its memory: they count all that it makes, freed or not.
+// Steps bound the time that it spends on anything else, and grow with the square of the number of
+// messages, since real templates search all messages for each one.
 const (
-	maxWork      = 1 << 30
+	maxBytes     = 1 << 30
 	maxTextBytes = 64 << 20
-	itemWork     = 64  // to make or visit one item of a list
-	boxWork      = 512 // to make a tuple
-	tokenWork    = 32  // to run one token of a tag
-	letterWork   = 8   // to pass one byte to a filter or a method
+	itemBytes    = 64  // of an item of a list
+	boxBytes     = 512 // of a dict, a tuple or a scope
+	letterBytes  = 8   // that a filter or a method may make of one byte
+
+	maxSteps     = 1 << 23 // a step is about one token of a tag
+	pairSteps    = 256     // more, for each pair of messages
+	bytesPerStep = 64      // of text that is only read
 )
 
 // Template is a compiled template. Goroutines may share it.
 type Template struct {
-	program   *jinja.Template
-	constants map[string]Value
-	maxWork   int // of one rendering
+	program            *jinja.Template
+	constants          map[string]Value
+	maxBytes, maxSteps int // of one rendering
 }
 
 // Compile checks a template's syntax and prepares it for Render.
@@ -55,13 +60,17 @@ func Compile(source string) (t *Template, err error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Template{program: program, constants: w.constants, maxWork: maxWork}, nil
+	return &Template{program: program, constants: w.constants, maxBytes: maxBytes, maxSteps: maxSteps}, nil
 }
 
 // Render runs the template, which cannot change vars. strftime_now formats the time now.
 func (t *Template) Render(vars map[string]Value, now time.Time) (text string, err error) {
-	r := &run{now: now, workLeft: t.maxWork, filters: filters, tests: tests}
+	r := &run{now: now, bytesLeft: t.maxBytes, stepsLeft: t.maxSteps, filters: filters, tests: tests}
 	defer catch(&err, &r.line)
+	if vars["messages"].IsList() {
+		count := vars["messages"].AsList().Len()
+		r.stepsLeft += count * count * pairSteps
+	}
 	scope := maps.Clone(t.constants)
 	for name, function := range globals {
 		scope[name] = r.callable(function)
@@ -85,19 +94,26 @@ var hooks = map[string]func(r *run, a []Value) Value{
 	// at starts each tag. It is false, so that "__at(line, tokens) or x" has the value of x.
 	"at": func(r *run, a []Value) Value {
 		r.line = int(a[0].AsInt())
-		r.charge(int(a[1].AsInt()), tokenWork)
+		r.step(int(a[1].AsInt()))
 		return jinja.NewBool(false)
 	},
 	"print": func(r *run, a []Value) Value {
 		text := r.str(a[0])
-		r.charge(len(text), letterWork)
+		r.charge(len(text), letterBytes)
 		return jinja.NewString(text)
 	},
-	"iterate":   func(r *run, a []Value) Value { return jinja.NewList(r.iterate(a[0])) },
-	"unpack":    func(r *run, a []Value) Value { return jinja.NewList(r.unpack(a[0], toInt(a[1]))) },
-	"assign":    func(_ *run, a []Value) Value { return assign(a[0], a[1].AsString(), a[2]) },
-	"macro":     func(r *run, a []Value) Value { return r.macro(a[0], a[1].AsString()) },
-	"tuple":     func(_ *run, a []Value) Value { return tuple(a...) },
+	"iterate": func(r *run, a []Value) Value { return jinja.NewList(r.iterate(a[0])) },
+	"unpack":  func(r *run, a []Value) Value { return jinja.NewList(r.unpack(a[0], toInt(a[1]))) },
+	"assign":  func(_ *run, a []Value) Value { return assign(a[0], a[1].AsString(), a[2]) },
+	"macro":   func(r *run, a []Value) Value { return r.macro(a[0], a[1].AsString()) },
+	"list": func(r *run, a []Value) Value {
+		r.charge(1+len(a), itemBytes)
+		return jinja.NewList(a)
+	},
+	"tuple": func(r *run, a []Value) Value {
+		r.charge(1, boxBytes+len(a)*itemBytes)
+		return tuple(a...)
+	},
 	"dict":      func(r *run, a []Value) Value { return r.dictOfPairs(jinja.NewList(a)) },
 	"attribute": func(r *run, a []Value) Value { return r.attribute(a[0], a[1].AsString()) },
 	"method":    func(r *run, a []Value) Value { return r.calledAttribute(a[0], a[1].AsString()) },
@@ -113,23 +129,33 @@ var hooks = map[string]func(r *run, a []Value) Value{
 
 // run is the state of one rendering.
 type run struct {
-	now            time.Time
-	filters, tests map[string]function // as fields, since filters that apply filters would be an initialization cycle
-	line           int                 // of the tag that runs
-	workLeft       int
-	calls          int // in progress
+	now                  time.Time
+	filters, tests       map[string]function // as fields, since filters that apply filters would be an initialization cycle
+	line                 int                 // of the tag that runs
+	bytesLeft, stepsLeft int
+	calls                int // in progress
 }
 
-// charge counts work before it is done.
+// charge counts bytes before they are made.
 func (r *run) charge(count, each int) {
 	if count <= 0 || each <= 0 {
 		return
 	}
-	if count > r.workLeft/each {
-		fail("it does more work than the limit allows")
+	if count > r.bytesLeft/each {
+		fail("it makes more data than the limit of %d MiB", maxBytes>>20)
 	}
-	r.workLeft -= count * each
+	r.bytesLeft -= count * each
 }
+
+func (r *run) step(count int) {
+	r.stepsLeft -= count
+	if r.stepsLeft < 0 {
+		fail("it runs for more steps than the limit")
+	}
+}
+
+// read counts the steps of scanning a text.
+func (r *run) read(bytes int) { r.step(1 + bytes/bytesPerStep) }
 
 // reserve counts text before it is made.
 func (r *run) reserve(count, each int) {

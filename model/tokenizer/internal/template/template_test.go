@@ -3,6 +3,7 @@ package template
 import (
 	"encoding/json"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -33,15 +34,13 @@ func readCases(t testing.TB) (cases []recorded, vars map[string]Value, now time.
 	return cases[1:], vars, cases[0].Now
 }
 
-// smallWork is a limit that a runaway template reaches in milliseconds.
-const smallWork = 8 << 20
-
+// render has limits that a runaway template reaches in milliseconds.
 func render(source string, vars map[string]Value, now time.Time) (string, error) {
 	t, err := Compile(source)
 	if err != nil {
 		return "", err
 	}
-	t.maxWork = smallWork
+	t.maxBytes, t.maxSteps = 8<<20, 1<<16
 	return t.Render(vars, now)
 }
 
@@ -88,7 +87,7 @@ func TestRunawayTemplatesStop(t *testing.T) {
 	grown := func(start, step, times, use string) string {
 		return "{% set s = namespace(x=" + start + ") %}{% for i in range(" + times + ") %}{% set s.x = " + step + " %}{% endfor %}{{ " + use + " }}"
 	}
-	const work, huge = "more work than the limit", "999999999999999999"
+	const work, huge = "than the limit", "999999999999999999"
 	for source, message := range map[string]string{
 		"{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}":                    work,
 		"{% macro f(n) %}{% if n %}{% set a = f(n - 1) + f(n - 1) %}{% endif %}{% endmacro %}{{ f(60) }}": work,
@@ -121,6 +120,15 @@ func TestRunawayTemplatesStop(t *testing.T) {
 		_, err := render(source, nil, time.Time{})
 		require.ErrorContains(t, err, message, "%.200s", source)
 	}
+}
+
+func TestStepsGrowWithTheConversation(t *testing.T) {
+	const search = "{% for m in messages %}{% for n in messages if n.role == m.content %}{% endfor %}{% endfor %}"
+	messages := Messages(slices.Repeat([]Turn{{"user", "Hello"}}, 120))
+	_, err := render(search, map[string]Value{"messages": messages}, time.Time{})
+	require.NoError(t, err)
+	_, err = render(strings.ReplaceAll(search, "messages", "others"), map[string]Value{"others": messages}, time.Time{})
+	require.ErrorContains(t, err, "more steps")
 }
 
 func TestTextStaysText(t *testing.T) {

@@ -1,6 +1,7 @@
 package template
 
 import (
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -132,18 +133,18 @@ func toFloat(v Value) float64 {
 func (r *run) storedKey(key Value) string {
 	switch {
 	case isText(key):
-		r.charge(len(toText(key)), 1)
+		r.read(len(toText(key)))
 		return toText(key)
-	case key.IsInt() || key.IsNone() || key.IsUndefined():
+	case isNumber(key) && toFloat(key) == math.Trunc(toFloat(key)):
+		return otherKey + r.repr(parseInt(key, key, 10)) // true, 1 and 1.0 are one key
+	case isNumber(key) || key.IsNone() || key.IsUndefined() || typeOf(key) == tupleType:
 		return otherKey + r.repr(key)
-	case isNumber(key) || typeOf(key) == tupleType:
-		fail("a %s as a key is not supported", typeOf(key))
 	}
 	fail("a %s cannot be a key", typeOf(key))
 	return ""
 }
 
-// keyOf reverses storedKey.
+// keyOf reverses storedKey, for the keys that a dict may hold.
 func keyOf(stored string) Value {
 	repr, isOther := strings.CutPrefix(stored, otherKey)
 	n, err := strconv.ParseInt(repr, 10, 64)
@@ -152,8 +153,6 @@ func keyOf(stored string) Value {
 		return jinja.NewInt(n)
 	case isOther && repr == "None":
 		return jinja.None()
-	case isOther && repr == "Undefined":
-		return jinja.Undefined()
 	}
 	return jinja.NewString(stored)
 }
@@ -164,7 +163,7 @@ func (r *run) pairs(v Value) []Value {
 		fail("expected a dict, not %s", typeOf(v))
 	}
 	d := v.AsDict()
-	r.charge(d.Len(), boxWork)
+	r.charge(d.Len(), boxBytes)
 	pairs := make([]Value, d.Len())
 	for i, key := range d.Keys {
 		pairs[i] = tuple(keyOf(key), d.Data[key])
@@ -173,16 +172,25 @@ func (r *run) pairs(v Value) []Value {
 }
 
 func (r *run) dictOfPairs(pairs Value) Value {
+	r.charge(1, boxBytes)
 	d := jinja.NewDict()
 	for _, pair := range r.iterate(pairs) {
+		r.charge(2, itemBytes)
 		parts := r.unpack(pair, 2)
 		key := r.storedKey(parts[0])
-		if key == boxType {
-			fail("the key %q is reserved", key)
+		if key == boxType || typeOf(keyOf(key)) != typeOf(parts[0]) {
+			fail("the key %.80s is not supported", r.repr(parts[0]))
 		}
 		d.AsDict().Set(key, parts[1])
 	}
 	return d
+}
+
+// copyItems returns v's items in a slice of the caller's own.
+func (r *run) copyItems(v Value) []Value {
+	items := r.iterate(v)
+	r.charge(len(items), itemBytes)
+	return slices.Clone(items)
 }
 
 // iterate returns the items that a loop over v visits. The caller must not change them.
@@ -191,17 +199,17 @@ func (r *run) iterate(v Value) []Value {
 	switch content := unbox(v); {
 	case content.IsList():
 		items = content.AsList().Items
-		r.charge(len(items), itemWork)
+		r.step(len(items))
 		if typeOf(v) == generatorType {
 			content.AsList().Items = nil
 		}
 	case isText(v):
-		r.charge(len(content.AsString()), 2*itemWork)
+		r.charge(len(content.AsString()), 2*itemBytes)
 		for _, c := range content.AsString() {
 			items = append(items, jinja.NewString(string(c)))
 		}
 	case isDict(v):
-		r.charge(v.AsDict().Len(), itemWork)
+		r.charge(v.AsDict().Len(), itemBytes)
 		for _, key := range v.AsDict().Keys {
 			items = append(items, keyOf(key))
 		}
@@ -222,7 +230,7 @@ func (r *run) unpack(v Value, count int) []Value {
 func (r *run) length(v Value) int {
 	switch content := unbox(v); {
 	case isText(v):
-		r.charge(len(content.AsString()), 1)
+		r.read(len(content.AsString()))
 		return utf8.RuneCountInString(content.AsString())
 	case isDict(v):
 		return v.AsDict().Len()
@@ -299,16 +307,19 @@ func (r *run) item(v, key Value) Value {
 func (r *run) slice(v, start, stop, step Value) Value {
 	switch {
 	case isText(v):
-		r.charge(len(toText(v)), letterWork)
+		r.charge(len(toText(v)), letterBytes)
 		return textLike(v, string(pick([]rune(toText(v)), start, stop, step)))
 	case !isSequence(v):
 		fail("cannot slice %s", typeOf(v))
 	}
 	items := pick(unbox(v).AsList().Items, start, stop, step)
-	r.charge(len(items), itemWork)
+	if !step.IsNone() {
+		r.charge(len(items), itemBytes)
+	}
 	if v.IsList() {
 		return jinja.NewList(items)
 	}
+	r.charge(1, boxBytes)
 	return box(typeOf(v), jinja.NewList(items))
 }
 
