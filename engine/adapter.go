@@ -23,6 +23,7 @@ type adapter struct {
 	supported  Enabled
 	matrices   []MatrixShape
 	families   []vk.QueueFamilyProperties
+	quirks     profile.Quirks
 
 	properties   vk.PhysicalDeviceProperties
 	memory       vk.PhysicalDeviceMemoryProperties
@@ -31,6 +32,7 @@ type adapter struct {
 	maintenance3 vk.PhysicalDeviceMaintenance3Properties
 	maintenance4 vk.PhysicalDeviceMaintenance4Properties
 	driver       vk.PhysicalDeviceDriverProperties
+	dots         vk.PhysicalDeviceShaderIntegerDotProductProperties
 	amd          vk.PhysicalDeviceShaderCorePropertiesAMD
 	nvidia       vk.PhysicalDeviceShaderSMBuiltinsPropertiesNV
 }
@@ -53,8 +55,10 @@ func (in *instance) adapter(handle vk.Handle, index int) (*adapter, error) {
 		return nil, err
 	}
 	a.queryProperties()
+	a.findQuirks()
 	a.supported = a.queryFeatures()
-	if a.supported.CooperativeMatrix && in.vk.Has(vk.GetPhysicalDeviceCooperativeMatrixPropertiesKHR) {
+	mixedDots := a.dots.IntegerDotProduct4x8BitPackedMixedSignednessAccelerated != 0
+	if a.supported.CooperativeMatrix && a.quirks.TrustsMatrices(mixedDots) && in.vk.Has(vk.GetPhysicalDeviceCooperativeMatrixPropertiesKHR) {
 		err = a.queryMatrices()
 	}
 	return a, err
@@ -76,6 +80,9 @@ func (a *adapter) queryProperties() {
 	}
 	if a.has("VK_KHR_driver_properties", vk.Version12) {
 		vk.Chain(&head.PNext, &a.driver, vk.StructureTypePhysicalDeviceDriverProperties)
+	}
+	if a.has("VK_KHR_shader_integer_dot_product", vk.Version13) {
+		vk.Chain(&head.PNext, &a.dots, vk.StructureTypePhysicalDeviceShaderIntegerDotProductProperties)
 	}
 	if a.has("VK_AMD_shader_core_properties", neverCore) {
 		vk.Chain(&head.PNext, &a.amd, vk.StructureTypePhysicalDeviceShaderCorePropertiesAMD)
@@ -180,9 +187,15 @@ func (a *adapter) pins(e Enabled) bool {
 		a.sizeControl.MinSubgroupSize < a.sizeControl.MaxSubgroupSize
 }
 
+// oneSubgroupSize reports whether the device has subgroups of a single size.
+func (a *adapter) oneSubgroupSize() bool {
+	return a.sizeControl.MinSubgroupSize == a.sizeControl.MaxSubgroupSize
+}
+
 // fullSubgroups reports whether a compute pipeline can require full subgroups of a known size.
+// One that pins no size gets subgroupSize, since we never allow it to vary.
 func (a *adapter) fullSubgroups(e Enabled) bool {
-	return e.ComputeFullSubgroups && (a.pins(e) || a.sizeControl.MinSubgroupSize == a.sizeControl.MaxSubgroupSize)
+	return e.ComputeFullSubgroups && (a.pins(e) || a.oneSubgroupSize() || !a.quirks.VaryingSubgroups)
 }
 
 // info describes the adapter with e enabled.
@@ -206,14 +219,15 @@ func (a *adapter) info(e Enabled) Info {
 			Statistics:      e.PipelineExecutableInfo,
 		},
 	}
-	info.Features.Texels = profile.QuirksOf(info.hardware()).FastTexels && a.texelsCoverBindings()
+	if f := &info.Features; a.fullSubgroups(e) && !a.pins(e) {
+		f.MinSubgroupSize, f.MaxSubgroupSize = f.SubgroupSize, f.SubgroupSize
+	}
+	info.Features.Texels = a.quirks.FastTexels && a.texelsCoverBindings()
 	if e.CooperativeMatrix && e.VulkanMemoryModel && info.Features.Float16 {
 		info.Features.Matrices = slices.Clip(a.matrices)
 	}
-	for _, heap := range a.memory.MemoryHeaps[:a.memory.MemoryHeapCount] {
-		if heap.Flags&vk.MemoryHeapDeviceLocalBit != 0 {
-			info.Memory = max(info.Memory, int64(heap.Size))
-		}
+	for _, t := range a.memoryTypes(forShaders, anyMemoryType, false) {
+		info.Memory += a.heapSize(t)
 	}
 	return info
 }

@@ -12,7 +12,7 @@ import (
 // Semaphore is a VkSemaphore of the device. It is plain data.
 type Semaphore struct {
 	Handle uint64
-	Value  uint64 // of a timeline semaphore; 0 for a binary one
+	Value  uint64 // of a timeline semaphore, where 0 is a value too; a binary one ignores it
 }
 
 // Sync ties a run to the application's other work. It is plain data.
@@ -21,13 +21,15 @@ type Sync struct {
 	Signal []Semaphore // when the last has finished
 }
 
-func setSemaphores(dst *vk.Semaphores, list []Semaphore) {
+// setSemaphores fills dst. A value of 0 does not tell the kind of a semaphore, so the values are
+// always passed to a device that knows timelines.
+func (d *Device) setSemaphores(dst *vk.Semaphores, list []Semaphore) {
 	*dst = vk.Semaphores{Handles: dst.Handles[:0], Values: dst.Values[:0], Stages: dst.Stages[:0]}
 	for _, s := range list {
 		dst.Handles = append(dst.Handles, vk.Handle(s.Handle))
 		dst.Values = append(dst.Values, s.Value)
 		dst.Stages = append(dst.Stages, vk.PipelineStageAllCommandsBit)
-		dst.Timeline = dst.Timeline || s.Value != 0
+		dst.Timeline = dst.Timeline || d.timelines || s.Value != 0
 	}
 }
 

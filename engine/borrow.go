@@ -95,7 +95,7 @@ func (s system) borrow(h Host, o Options) (*Device, error) {
 		return nil, err
 	}
 	if o.Baseline {
-		h.Enabled = Enabled{}
+		h.Enabled = Enabled{Extensions: h.Enabled.Extensions}
 	}
 	d, err := newDevice(a, h.Device, h.Enabled, h.QueueFamily, o)
 	if err != nil {

@@ -161,18 +161,30 @@ func TestSemaphoresChainRecordings(t *testing.T) {
 }
 
 func TestTimelineValuesReachTheQueue(t *testing.T) {
-	var got [2]uint64
-	dev := openFake(t, engine.Options{}, func(c vk.Command, args []uintptr, next func() vk.Result) vk.Result {
+	var got []uint64
+	queue := fake(func(c vk.Command, args []uintptr, next func() vk.Result) vk.Result {
 		if c == vk.QueueSubmit {
 			info := vk.Pointer[vk.SubmitInfo](args[2])
-			values := (*vk.TimelineSemaphoreSubmitInfo)(info.PNext)
-			got = [2]uint64{*values.PWaitSemaphoreValues, *values.PSignalSemaphoreValues}
+			if values := (*vk.TimelineSemaphoreSubmitInfo)(info.PNext); values != nil {
+				got = []uint64{*values.PWaitSemaphoreValues, *values.PSignalSemaphoreValues}
+			}
 			info.PNext, info.WaitSemaphoreCount, info.SignalSemaphoreCount = nil, 0, 0
 		}
 		return next()
 	})
-	require.NoError(t, dev.Record().Start(t.Context(), engine.Sync{Wait: []engine.Semaphore{{1, 7}}, Signal: []engine.Semaphore{{1, 8}}}))
-	assert.Equal(t, [2]uint64{7, 8}, got)
+	host, _ := openFake(t, engine.Options{}, stack()).AsHost()
+	passed := func(wait, signal uint64, version uint32, extensions ...string) []uint64 {
+		host.APIVersion, host.Enabled, got = version, engine.Enabled{Extensions: extensions}, nil
+		dev, err := engine.BorrowWith(queue.invoke, host, engine.Options{CacheDir: engine.NoCache, Baseline: true})
+		require.NoError(t, err)
+		require.NoError(t, dev.Record().Start(t.Context(), engine.Sync{Wait: []engine.Semaphore{{1, wait}}, Signal: []engine.Semaphore{{1, signal}}}))
+		require.NoError(t, dev.Close())
+		return got
+	}
+	assert.Equal(t, []uint64{7, 8}, passed(7, 8, vk.Version11))
+	assert.Equal(t, []uint64{0, 0}, passed(0, 0, vk.Version12), "a first frame waits for 0")
+	assert.Equal(t, []uint64{0, 0}, passed(0, 0, vk.Version11, "VK_KHR_timeline_semaphore"))
+	assert.Nil(t, passed(0, 0, vk.Version11), "the device does not know the structure")
 }
 
 func TestBadHosts(t *testing.T) {

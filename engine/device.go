@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -58,6 +59,7 @@ type Device struct {
 	profile   profile.Profile
 	enabled   Enabled
 	baseline  bool
+	timelines bool // the application may have made timeline semaphores
 	workLimit int64
 	pace      pace
 
@@ -133,6 +135,7 @@ func newDevice(a *adapter, handle vk.Handle, e Enabled, family int, o Options) (
 		adapter: a, vk: a.in.vk, handle: handle, info: a.info(e), enabled: e, baseline: o.Baseline, family: family,
 		destroyed: make(chan struct{}), shared: map[any]*sharedValue{},
 	}
+	d.timelines = a.version >= vk.Version12 || slices.Contains(e.Extensions, "VK_KHR_timeline_semaphore")
 	if o.Baseline {
 		d.info.Limits, d.info.Features.Texels = d.info.Limits.baseline(), false
 	}

@@ -30,9 +30,10 @@ func richDriver(c vk.Command, args []uintptr, next func() vk.Result) vk.Result {
 			return 1 // never called
 		}
 	case vk.EnumerateDeviceExtensionProperties:
-		var list [2]vk.ExtensionProperties
+		var list [3]vk.ExtensionProperties
 		copy(list[0].ExtensionName[:], "VK_KHR_cooperative_matrix")
 		copy(list[1].ExtensionName[:], "VK_KHR_pipeline_executable_properties")
+		copy(list[2].ExtensionName[:], "VK_KHR_shader_integer_dot_product")
 		return answer(args, list[:]...)
 	case vk.GetPhysicalDeviceFeatures2:
 		// Every structure in the chain has its first feature where this one has.

@@ -45,7 +45,7 @@ type Info struct {
 	DriverID           uint32 // a VkDriverId, or 0 if unknown
 	DriverVersion      uint32
 	APIVersion         uint32 // packed as by VK_MAKE_API_VERSION
-	Memory             int64  // bytes in the largest device-local heap
+	Memory             int64  // bytes in the heaps that tensors may use; see also [Device.FreeMemory]
 	ComputeUnits       int    // 0 if unknown; AMD and NVIDIA report it
 	Limits             Limits
 	Features           Features

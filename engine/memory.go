@@ -21,6 +21,10 @@ const (
 	// Shared blocks double from minBlock to maxBlock. Larger requests get a block of their own.
 	minBlock = 4 << 20
 	maxBlock = 64 << 20
+
+	// spareAddressSpace is left to Go's heap and the driver's compiler, which end the process
+	// when they get none.
+	spareAddressSpace = 256 << 20
 )
 
 // purpose selects a kind of memory.
@@ -39,6 +43,7 @@ type block struct {
 	memory, buffer vk.Handle
 	size           int64
 	flags          uint32 // VkMemoryPropertyFlags
+	heap           uint32
 	address        uint64
 	mapped         []byte // nil if the host does not reach it
 	free           freeList
@@ -158,38 +163,6 @@ func (a *allocator) dropEmpty(p purpose, keep *block) {
 	})
 }
 
-// memoryType returns the best of the allowed memory types for p, or -1.
-func (a *allocator) memoryType(p purpose, allowed uint32) int {
-	const (
-		local    = vk.MemoryPropertyDeviceLocalBit
-		visible  = vk.MemoryPropertyHostVisibleBit
-		coherent = vk.MemoryPropertyHostCoherentBit
-		cached   = vk.MemoryPropertyHostCachedBit
-		ordinary = local | visible | coherent | cached // not lazy, protected or a vendor's debugging aid
-	)
-	type wish struct{ with, without uint32 }
-	var wishes []wish
-	switch {
-	case p == forUpload: // the mappable window of device memory is small: leave it alone
-		wishes = []wish{{visible | coherent, local}, {visible, local}, {visible | coherent, 0}, {visible, 0}}
-	case p == forReadback: // uncached reads crawl
-		wishes = []wish{{visible | cached | coherent, 0}, {visible | cached, 0}, {visible, local}, {visible, 0}}
-	case a.unified:
-		wishes = []wish{{ordinary, 0}, {local, 0}, {0, 0}}
-	default:
-		wishes = []wish{{local, visible}, {local, 0}, {0, 0}}
-	}
-	memory := &a.dev.adapter.memory
-	for _, w := range wishes {
-		for i, t := range memory.MemoryTypes[:memory.MemoryTypeCount] {
-			if f := t.PropertyFlags; allowed>>i&1 != 0 && f&w.with == w.with && f&(w.without|^uint32(ordinary)) == 0 {
-				return i
-			}
-		}
-	}
-	return -1
-}
-
 func (a *allocator) newBlock(p purpose, size int64) (*block, error) {
 	d := a.dev
 	info := vk.BufferCreateInfo{
@@ -219,26 +192,34 @@ func (a *allocator) newBlock(p purpose, size int64) (*block, error) {
 	return b, nil
 }
 
-// back gives a block's buffer its memory.
-func (a *allocator) back(b *block, addressed bool) error {
+// findMemory allocates a block's memory, from the first heap that gives it.
+func (a *allocator) findMemory(b *block, addressed bool) error {
 	d := a.dev
 	var need vk.MemoryRequirements
 	d.vk.Call(vk.GetBufferMemoryRequirements, d.handle, b.buffer, uintptr(unsafe.Pointer(&need)))
-	index := a.memoryType(b.purpose, need.MemoryTypeBits)
-	if index < 0 {
-		return fmt.Errorf("%w: %s has no memory type for buffers", ErrUnsupported, d.info.Name)
+	err := fmt.Errorf("%w: %s has no memory type for buffers", ErrUnsupported, d.info.Name)
+	for _, t := range a.candidates(b.purpose, &need) {
+		if heap := d.adapter.heapSize(t); need.Size > uint64(heap) {
+			err = fmt.Errorf("%w: the heap has %d bytes", ErrOutOfMemory, heap)
+			continue
+		}
+		info := vk.MemoryAllocateInfo{SType: vk.StructureTypeMemoryAllocateInfo, AllocationSize: need.Size, MemoryTypeIndex: uint32(t)}
+		if addressed {
+			vk.Chain(&info.PNext, &vk.MemoryAllocateFlagsInfo{Flags: vk.MemoryAllocateDeviceAddressBit}, vk.StructureTypeMemoryAllocateFlagsInfo)
+		}
+		b.flags, b.heap = d.adapter.memory.MemoryTypes[t].PropertyFlags, d.adapter.heapOf(t)
+		b.memory, err = d.create(vk.AllocateMemory, unsafe.Pointer(&info))
+		if !errors.Is(err, ErrOutOfMemory) {
+			break
+		}
 	}
-	kind := d.adapter.memory.MemoryTypes[index]
-	if heap := d.adapter.memory.MemoryHeaps[kind.HeapIndex].Size; need.Size > heap {
-		return fmt.Errorf("%w: the heap has %d bytes", ErrOutOfMemory, heap)
-	}
-	b.flags = kind.PropertyFlags
-	info := vk.MemoryAllocateInfo{SType: vk.StructureTypeMemoryAllocateInfo, AllocationSize: need.Size, MemoryTypeIndex: uint32(index)}
-	if addressed {
-		vk.Chain(&info.PNext, &vk.MemoryAllocateFlagsInfo{Flags: vk.MemoryAllocateDeviceAddressBit}, vk.StructureTypeMemoryAllocateFlagsInfo)
-	}
-	var err error
-	if b.memory, err = d.create(vk.AllocateMemory, unsafe.Pointer(&info)); err != nil {
+	return err
+}
+
+// back gives a block's buffer its memory.
+func (a *allocator) back(b *block, addressed bool) error {
+	d := a.dev
+	if err := a.findMemory(b, addressed); err != nil {
 		return err
 	}
 	if err := d.check(vk.BindBufferMemory, d.vk.Call(vk.BindBufferMemory, d.handle, b.buffer, b.memory, 0)); err != nil {
@@ -247,16 +228,33 @@ func (a *allocator) back(b *block, addressed bool) error {
 	if addressed {
 		b.address = d.vk.Address(d.handle, b.buffer)
 	}
+	return a.mapBlock(b)
+}
+
+// mapBlock maps a block that the host will reach, and checks that the host really gave its memory.
+func (a *allocator) mapBlock(b *block) error {
 	const direct = vk.MemoryPropertyHostVisibleBit | vk.MemoryPropertyHostCoherentBit
-	if b.purpose == forShaders && (!a.unified || b.flags&direct != direct) {
+	d := a.dev
+	if b.purpose == forShaders && (!d.profile.Quirks.UnifiedMemory || b.flags&direct != direct) {
 		return nil
 	}
-	var start *byte
+	var start uintptr
 	r := d.vk.Call(vk.MapMemory, d.handle, b.memory, 0, uintptr(b.size), 0, uintptr(unsafe.Pointer(&start)))
-	if r >= 0 {
-		b.mapped = unsafe.Slice(start, b.size)
+	if err := d.check(vk.MapMemory, r); err != nil {
+		return err
 	}
-	return d.check(vk.MapMemory, r)
+	// Lavapipe reports success even when its own allocation failed. Only the address shows it,
+	// which is null or mmap's MAP_FAILED.
+	if start == 0 || start == ^uintptr(0) {
+		return fmt.Errorf("%w: the driver got no memory from the system", ErrOutOfMemory)
+	}
+	if !hasAddressSpace(spareAddressSpace) {
+		return fmt.Errorf("%w: the process would have under %d MiB of address space left; see ulimit -v", ErrOutOfMemory, spareAddressSpace>>20)
+	}
+	if b.purpose != forShaders || a.unified {
+		b.mapped = unsafe.Slice(vk.Pointer[byte](start), b.size)
+	}
+	return nil
 }
 
 func (a *allocator) destroyBlock(b *block) {

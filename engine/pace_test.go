@@ -17,9 +17,7 @@ import (
 	"github.com/vkattn/vkattn/internal/profile"
 )
 
-const driverNVIDIA = 4
-
-var discreteCard = asGPU(vk.PhysicalDeviceTypeDiscreteGPU, profile.NVIDIA, driverNVIDIA)
+var discreteCard = asGPU(discrete, profile.NVIDIA, driverNVIDIA)
 
 // queueLog spells the calls on the queue: S for a submission, and W for a wait that ends.
 type queueLog struct {

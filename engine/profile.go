@@ -24,11 +24,16 @@ func (o Options) card() (string, error) {
 	}
 }
 
+func (a *adapter) findQuirks() {
+	p := &a.properties
+	a.quirks = profile.QuirksOf(profile.Hardware{Kind: profile.Kind(a.kind()), Vendor: p.VendorID, Driver: a.driver.DriverID, DriverVersion: p.DriverVersion})
+}
+
 // hardware returns the facts that a profile is made from.
 func (i *Info) hardware() profile.Hardware {
 	f, l := &i.Features, &i.Limits
 	h := profile.Hardware{
-		Kind: profile.Kind(i.Kind), Vendor: i.VendorID, Driver: i.DriverID, ComputeUnits: i.ComputeUnits,
+		Kind: profile.Kind(i.Kind), Vendor: i.VendorID, Driver: i.DriverID, DriverVersion: i.DriverVersion, ComputeUnits: i.ComputeUnits,
 		Addresses: f.Addresses, Texels: f.Texels,
 		Limits: profile.Limits{SharedBytes: l.SharedBytes, WorkgroupSize: l.WorkgroupSize, BindingBytes: l.BindingBytes, Groups: l.Groups},
 	}

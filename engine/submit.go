@@ -84,8 +84,8 @@ func (r *recorder) begin(ctx context.Context, sync Sync) error {
 		r.unpin()
 		return err
 	}
-	setSemaphores(&r.wait, sync.Wait)
-	setSemaphores(&r.signal, sync.Signal)
+	r.device.setSemaphores(&r.wait, sync.Wait)
+	r.device.setSemaphores(&r.signal, sync.Signal)
 	r.state = running
 	return nil
 }

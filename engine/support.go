@@ -117,6 +117,8 @@ func (p *Pipeline) checkSubgroup(size [3]int) error {
 		return fmt.Errorf("%w: SubgroupSize %d is not a power of two", ErrInvalid, lanes)
 	case !d.adapter.fullSubgroups(d.enabled):
 		return fmt.Errorf("%w: SubgroupSize is set and %s cannot promise one", ErrUnsupported, d.info.Name)
+	case !d.adapter.pins(d.enabled) && !d.adapter.oneSubgroupSize() && p.module.Code()[1] >= spirv16:
+		return fmt.Errorf("%w: %s cannot pin SubgroupSize, which varies from SPIR-V 1.6 on; compile for Vulkan 1.2", ErrUnsupported, d.info.Name)
 	case lanes < f.MinSubgroupSize || lanes > f.MaxSubgroupSize:
 		return fmt.Errorf("%w: SubgroupSize is %d and %s has %d to %d", ErrUnsupported, lanes, d.info.Name, f.MinSubgroupSize, f.MaxSubgroupSize)
 	case size[0]%lanes != 0:
@@ -127,11 +129,13 @@ func (p *Pipeline) checkSubgroup(size [3]int) error {
 	return nil
 }
 
+const spirv16 = 0x10600
+
 // spirvVersion returns the newest SPIR-V that a version of Vulkan takes.
 func spirvVersion(api uint32) uint32 {
 	switch {
 	case api >= vk.Version13:
-		return 0x10600
+		return spirv16
 	case api >= vk.Version12:
 		return 0x10500
 	default:

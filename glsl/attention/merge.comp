@@ -28,9 +28,11 @@ DEFINE_INPUT(0, A, a, A_TYPE, ALIGNED, 1)
 DEFINE_INPUT(1, B, b, B_TYPE, ALIGNED, 1)
 DEFINE_OUTPUT(2, Out, result, OUT_TYPE, ALIGNED, 1)
 DEFINE_ELEMENT_READER(resultElement, resultWords, OUT_TYPE)
-layout(binding = 3) readonly buffer LogSumA { uint aLse[]; };
-layout(binding = 4) readonly buffer LogSumB { uint bLse[]; };
-layout(binding = 5) writeonly buffer LogSumOut { uint outLse[]; };
+// LogSumOut may be either input. Compilers move readonly loads past barriers, so
+// all three are coherent, and none is readonly.
+layout(binding = 3) coherent buffer LogSumA { uint aLse[]; };
+layout(binding = 4) coherent buffer LogSumB { uint bLse[]; };
+layout(binding = 5) coherent writeonly buffer LogSumOut { uint outLse[]; };
 
 const uint OCTETS = CEIL_DIV(DIM, 8), GROUP_ROWS = WIDTH / OCTETS;
 const uint EMPTY = 0xff800000u;

@@ -28,16 +28,20 @@ const (
 
 // Values of VkDriverId.
 const (
+	driverAMD         = 1
+	driverAMDOpen     = 2 // AMDVLK, not Mesa's RADV
 	driverSwiftShader = 10
 	driverLavapipe    = 13
+	driverMoltenVK    = 14
 )
 
 // Hardware is what a device reports of itself, before anything is decided.
 type Hardware struct {
-	Kind         Kind
-	Vendor       uint32
-	Driver       uint32 // a VkDriverId
-	ComputeUnits int    // 0 where the driver does not say
+	Kind          Kind
+	Vendor        uint32
+	Driver        uint32 // a VkDriverId
+	DriverVersion uint32 // in the driver's own packing
+	ComputeUnits  int    // 0 where the driver does not say
 	// Subgroups are the sizes at which shuffles can be used.
 	Subgroups LaneRange
 	Matrices  []Matrix

@@ -59,30 +59,6 @@ type Stream struct {
 	Barriers bool
 }
 
-// Quirks are what a driver needs done differently.
-type Quirks struct {
-	// FoldConstants hands the driver code with its specialization constants folded
-	// in. SwiftShader would compile every branch that they turn off.
-	FoldConstants bool
-	// FastTexels means that texel buffers read faster than storage buffers. Lavapipe
-	// gathers a storage buffer's words one by one, and loads a texel whole.
-	FastTexels bool
-	// UnifiedMemory means that the host shares the shaders' memory, and may map it.
-	UnifiedMemory bool
-	// QueriesIdle means that reading a timestamp waits until the whole device is idle.
-	QueriesIdle bool
-}
-
-// QuirksOf returns the quirks of a device.
-func QuirksOf(h Hardware) Quirks {
-	return Quirks{
-		FoldConstants: h.Driver == driverSwiftShader,
-		FastTexels:    h.Driver == driverLavapipe,
-		QueriesIdle:   h.Driver == driverLavapipe,
-		UnifiedMemory: h.Kind == Integrated || h.Kind == CPU,
-	}
-}
-
 // Key is the key of a device's *Profile among its shared values.
 type Key struct{}
 

@@ -100,7 +100,7 @@ type Semaphores struct {
 	Handles  []Handle
 	Values   []uint64
 	Stages   []uint32
-	Timeline bool // whether any value counts
+	Timeline bool // whether to pass the values, which binary semaphores ignore
 }
 
 // Submit is vkQueueSubmit with up to two command buffers. The caller holds the queue's lock.

@@ -20,6 +20,7 @@ const (
 	GetPhysicalDeviceProperties2
 	GetPhysicalDeviceFeatures2
 	GetPhysicalDeviceMemoryProperties
+	GetPhysicalDeviceMemoryProperties2
 	GetPhysicalDeviceQueueFamilyProperties
 	GetPhysicalDeviceCooperativeMatrixPropertiesKHR
 	CreateDevice
@@ -101,6 +102,7 @@ var commandNames = [commandCount]string{
 	GetPhysicalDeviceProperties2:                    "vkGetPhysicalDeviceProperties2",
 	GetPhysicalDeviceFeatures2:                      "vkGetPhysicalDeviceFeatures2",
 	GetPhysicalDeviceMemoryProperties:               "vkGetPhysicalDeviceMemoryProperties",
+	GetPhysicalDeviceMemoryProperties2:              "vkGetPhysicalDeviceMemoryProperties2",
 	GetPhysicalDeviceQueueFamilyProperties:          "vkGetPhysicalDeviceQueueFamilyProperties",
 	GetPhysicalDeviceCooperativeMatrixPropertiesKHR: "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR",
 	CreateDevice:                                    "vkCreateDevice",

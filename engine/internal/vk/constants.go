@@ -11,6 +11,9 @@ const (
 	StructureTypePhysicalDeviceSubgroupSizeControlProperties           = 1000225000
 	StructureTypePhysicalDeviceShaderCorePropertiesAMD                 = 1000185000
 	StructureTypePhysicalDeviceShaderSmBuiltinsPropertiesNV            = 1000154001
+	StructureTypePhysicalDeviceShaderIntegerDotProductProperties       = 1000280001
+	StructureTypePhysicalDeviceMemoryProperties2                       = 1000059006
+	StructureTypePhysicalDeviceMemoryBudgetPropertiesEXT               = 1000237000
 	StructureTypePhysicalDevice16bitStorageFeatures                    = 1000083000
 	StructureTypePhysicalDeviceShaderFloat16Int8Features               = 1000082000
 	StructureTypePhysicalDeviceBufferDeviceAddressFeatures             = 1000257000
