@@ -110,21 +110,36 @@ func checkBatched(t *testing.T, g *model.Generator, examples []example, tokens i
 	assert.Zero(t, g.Stats().Cache.Used)
 }
 
+func checkScores(t *testing.T, g *model.Generator, examples []example) {
+	t.Helper()
+	for _, e := range examples[1:] {
+		scores, err := g.Score(t.Context(), e.Prompt)
+		if e.Scores == nil {
+			require.ErrorIs(t, err, model.ErrUnsupported)
+			continue
+		}
+		require.NoError(t, err)
+		assert.InDeltaSlice(t, e.Scores, scores, 1e-4)
+	}
+}
+
+// These few steps are what CI runs as each card. Between them the two models have
+// every kind of layer, and each takes a long prompt and then single tokens.
+func TestBriefly(t *testing.T) {
+	for _, name := range []string{"qwen3", "t5"} {
+		g, examples := tiny(t, name, model.GeneratorConfig{Blocks: 32})
+		e := examples[3]
+		assert.Equal(t, e.Greedy, generate(t, g, model.Request{Prompt: e.Prompt, MaxTokens: tinyTokens}), name)
+	}
+}
+
 func TestArchitecturesMatchTransformers(t *testing.T) {
-	for _, name := range []string{"llama", "llama3", "mistral", "qwen2", "qwen3", "t5", "flan-t5"} {
+	for _, name := range []string{"llama", "llama3", "mistral", "qwen2", "qwen3", "smollm3", "t5", "flan-t5"} {
 		t.Run(name, func(t *testing.T) {
 			g, examples := tiny(t, name, model.GeneratorConfig{Blocks: 256})
 			checkBatched(t, g, examples, tinyTokens)
 			checkAlone(t, g, examples, tinyTokens)
-			for _, e := range examples[1:] {
-				scores, err := g.Score(t.Context(), e.Prompt)
-				if e.Scores == nil {
-					require.ErrorIs(t, err, model.ErrUnsupported)
-					continue
-				}
-				require.NoError(t, err)
-				assert.InDeltaSlice(t, e.Scores, scores, 1e-4)
-			}
+			checkScores(t, g, examples)
 		})
 	}
 }
@@ -255,6 +270,9 @@ func TestClosedModelFailsRequests(t *testing.T) {
 		_, err := collect(g.Generate(t.Context(), model.Request{Prompt: []int32{1}}))
 		require.ErrorIs(t, err, engine.ErrClosed)
 		assert.Zero(t, g.Stats().Cache.Used)
+
+		_, err = m.NewGenerator(model.GeneratorConfig{})
+		require.ErrorIs(t, err, engine.ErrClosed)
 	}
 }
 

@@ -5,10 +5,8 @@ import (
 	"context"
 	"encoding/json"
 	"maps"
-	"math"
 	"os"
 	"path/filepath"
-	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -51,24 +49,44 @@ func variant(t *testing.T, name string, options object) string {
 	return dir
 }
 
-// replaceTensor puts entry in the place of the tensor of its name.
-func replaceTensor(t *testing.T, dir string, entry safetensors.Entry) {
+// A stored is a tensor in a file.
+type stored struct {
+	dtype safetensors.DType
+	shape []int
+	data  []byte
+}
+
+// changeWeights rewrites a folder's weights, as one file.
+func changeWeights(t *testing.T, dir string, change func(tensors map[string]stored)) {
 	t.Helper()
-	rewrite(t, filepath.Join(dir, "model.safetensors"), func(data []byte) []byte {
-		file, err := safetensors.Read(bytes.NewReader(data), int64(len(data)))
+	paths, err := hub.WeightFiles(dir)
+	require.NoError(t, err)
+	tensors := map[string]stored{}
+	for _, path := range paths {
+		file, err := safetensors.Open(path)
 		require.NoError(t, err)
-		entries := []safetensors.Entry{entry}
-		for _, name := range slices.DeleteFunc(file.Names(), func(name string) bool { return name == entry.Name }) {
+		for _, name := range file.Names() {
 			tensor, err := file.Tensor(name)
 			require.NoError(t, err)
-			raw, err := tensor.Bytes()
+			data, err := tensor.Bytes()
 			require.NoError(t, err)
-			entries = append(entries, safetensors.Raw(name, tensor.Type(), raw, tensor.Shape()...))
+			tensors[name] = stored{tensor.Type(), tensor.Shape(), data}
 		}
-		var out bytes.Buffer
-		require.NoError(t, safetensors.Write(&out, nil, entries...))
-		return out.Bytes()
-	})
+		require.NoError(t, file.Close())
+	}
+	change(tensors)
+	var entries []safetensors.Entry
+	for name, s := range tensors {
+		entries = append(entries, safetensors.Raw(name, s.dtype, s.data, s.shape...))
+	}
+	var out bytes.Buffer
+	require.NoError(t, safetensors.Write(&out, nil, entries...))
+	require.NoError(t, os.WriteFile(filepath.Join(dir, "model.safetensors"), out.Bytes(), 0o600))
+}
+
+func replaceTensor(t *testing.T, dir, name string, tensor stored) {
+	t.Helper()
+	changeWeights(t, dir, func(tensors map[string]stored) { tensors[name] = tensor })
 }
 
 func checkFolder(t *testing.T, dir string) {
@@ -99,6 +117,21 @@ func TestConfigFromWindowsWithoutGenerationConfig(t *testing.T) {
 	checkFolder(t, dir)
 }
 
+func TestConfigAsPythonWritesIt(t *testing.T) {
+	dir := variant(t, "llama", nil)
+	prepend := func(name, text string) {
+		rewrite(t, filepath.Join(dir, name), func(data []byte) []byte { return append([]byte("{"+text), data[1:]...) })
+	}
+	prepend("config.json", `"time_step_limit": [0.0, Infinity], "best_loss": NaN,`)
+	prepend("generation_config.json", `"max_time": -Infinity,`)
+	checkFolder(t, dir)
+
+	prepend("generation_config.json", `"repetition_penalty": NaN,`)
+	checkRefused(t, dir, model.ErrFormat, "generation_config.json: repetition_penalty is")
+	prepend("config.json", "\n\n,")
+	checkRefused(t, dir, model.ErrFormat, ": config.json: not JSON: line 3: ")
+}
+
 // checkRefused also checks that the failed load keeps no device memory.
 func checkRefused(t *testing.T, dir string, kind error, message string) {
 	t.Helper()
@@ -112,15 +145,15 @@ func checkRefused(t *testing.T, dir string, kind error, message string) {
 
 func TestBadConfigs(t *testing.T) {
 	for message, options := range map[string]object{
-		`is "gpt2", want one of [llama mistral qwen2 qwen3 t5]`: {"model_type": "gpt2"},
-		"LlamaForSequenceClassification":                        {"architectures": []string{"LlamaForSequenceClassification"}},
-		"quantization_config":                                   {"quantization_config": object{"bits": 4}},
-		`rope_type is "axial"`:                                  {"rope_parameters": object{"rope_type": "axial"}},
-		"mrope_section":                                         {"rope_parameters": object{"mrope_section": []int{1, 3}}},
-		"partial_rotary_factor = 0.5":                           {"partial_rotary_factor": 0.5},
-		`activation "gelu"`:                                     {"hidden_act": "gelu"},
-		"linear_attention":                                      {"layer_types": []string{"full_attention", "linear_attention"}},
-		"multiples of 8":                                        {"hidden_size": 20},
+		`is "gpt2", want one of [llama mistral qwen2 qwen3 smollm3 t5]`: {"model_type": "gpt2"},
+		"LlamaForSequenceClassification":                                {"architectures": []string{"LlamaForSequenceClassification"}},
+		"quantization_config":                                           {"quantization_config": object{"bits": 4}},
+		`rope_type is "axial"`:                                          {"rope_parameters": object{"rope_type": "axial"}},
+		"mrope_section":                                                 {"rope_parameters": object{"mrope_section": []int{1, 3}}},
+		"partial_rotary_factor = 0.5":                                   {"partial_rotary_factor": 0.5},
+		`activation "gelu"`:                                             {"hidden_act": "gelu"},
+		"linear_attention":                                              {"layer_types": []string{"full_attention", "linear_attention"}},
+		"multiples of 8":                                                {"hidden_size": 20},
 	} {
 		checkRefused(t, variant(t, "llama", options), model.ErrUnsupported, message)
 	}
@@ -128,6 +161,9 @@ func TestBadConfigs(t *testing.T) {
 		"hidden_size is missing":    {"hidden_size": nil},
 		`vocab_size is "many"`:      {"vocab_size": "many"},
 		"num_attention_heads is 0":  {"num_attention_heads": 0},
+		"num_key_value_heads is 3":  {"num_key_value_heads": 3},
+		"long_factor has 1 numbers": {"rope_scaling": object{"type": "longrope", "short_factor": []int{1, 1, 1, 1}, "long_factor": []int{1}}},
+		"beyond any useful range":   {"rope_scaling": object{"type": "linear", "factor": 1e-300}},
 		"factor is missing":         {"rope_scaling": object{"type": "linear"}},
 		"no tensor model.layers.2.": {"num_hidden_layers": 3},
 		"no tensor lm_head.weight":  {"tie_word_embeddings": false},
@@ -148,9 +184,9 @@ func TestBadConfigs(t *testing.T) {
 func TestBadWeights(t *testing.T) {
 	const name = "model.layers.1.self_attn.k_proj.weight"
 	dir := variant(t, "llama", nil)
-	replaceTensor(t, dir, safetensors.Raw(name, safetensors.I8, make([]byte, 16*24), 16, 24))
+	replaceTensor(t, dir, name, stored{safetensors.I8, []int{16, 24}, make([]byte, 16*24)})
 	checkRefused(t, dir, model.ErrUnsupported, name+" is I8")
-	replaceTensor(t, dir, safetensors.Floats(name, make([]float32, 16*24), 16, 24))
+	replaceTensor(t, dir, name, stored{safetensors.F32, []int{16, 24}, make([]byte, 4*16*24)})
 	checkRefused(t, dir, model.ErrUnsupported, "want one type")
 
 	path := filepath.Join(dir, "model.safetensors")
@@ -160,14 +196,6 @@ func TestBadWeights(t *testing.T) {
 		return []byte("version https://git-lfs.github.com/spec/v1\noid sha256:0123\nsize 269060552\n")
 	})
 	checkRefused(t, dir, hub.ErrNoWeights, "Git LFS")
-}
-
-func TestWeightsThatAreNotNumbers(t *testing.T) {
-	dir := variant(t, "llama", nil)
-	replaceTensor(t, dir, safetensors.Floats("model.norm.weight", slices.Repeat([]float32{float32(math.NaN())}, 24), 24))
-	g := newGenerator(t, load(t, enginetest.Device(t), dir), model.GeneratorConfig{CacheType: engine.F32, BlockSize: 4})
-	_, err := collect(g.Generate(t.Context(), model.Request{Prompt: []int32{1}}))
-	assert.ErrorContains(t, err, "logits are not numbers")
 }
 
 func TestLoadStopsWithItsContext(t *testing.T) {

@@ -1,5 +1,5 @@
-// Package model generates text with Llama, Mistral, Qwen2, Qwen3, T5 and Flan-T5
-// models on a Vulkan device.
+// Package model generates text with Llama, Mistral, Qwen2, Qwen3, SmolLM3, T5 and
+// Flan-T5 models on a Vulkan device.
 //
 // [Load] puts a model's weights on a device. A [Generator] adds a paged cache,
 // and runs any number of requests in shared batches. Both work on token ids:

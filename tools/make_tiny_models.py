@@ -2,15 +2,18 @@
 
 Usage: python tools/make_tiny_models.py [FOLDER]
 
-The models share their sizes, so that the tests share their pipelines.
+The models share their sizes, so that the tests share their pipelines. variants.json lists changes to their
+files, which the tests make again, with what transformers makes of each.
 """
 
 import json
 import shutil
 import sys
+import tempfile
 from pathlib import Path
 from typing import Any
 
+import safetensors.torch
 import torch
 import transformers
 
@@ -74,6 +77,57 @@ MODELS: dict[str, tuple[str, Any, dict[str, Any]]] = {
         torch.bfloat16,
         T5 | {"feed_forward_proj": "gated-gelu", "tie_word_embeddings": False, "num_layers": 3},
     ),
+    "smollm3": (
+        "smollm3",
+        torch.bfloat16,
+        DECODER | {"pad_token_id": None, "no_rope_layer_interval": 2, "use_sliding_window": True, "sliding_window": 9},
+    ),
+}
+
+
+def rope(kind: str, **parameters: Any) -> dict[str, Any]:
+    return {"model": "llama", "set": {"rope_parameters": {"rope_type": kind, "rope_theta": 100.0} | parameters}}
+
+
+EMBEDDINGS = "model.embed_tokens.weight"
+LONG_ROPE = {"short_factor": [1.0, 1.5, 2.0, 3.0], "long_factor": [2.0, 4.0, 8.0, 16.0]}
+TRAINED = {"original_max_position_embeddings": 24}  # the third prompt grows beyond it, and the fourth starts there
+
+# A variant changes a model's config with "set" and "unset", and then has no generation_config.json. It changes
+# the weights with, in order: "copy" and "flip", which add a tensor as another is or with its rows reversed;
+# "drop"; and "prefix", which replaces the start of each name that has it.
+VARIANTS: dict[str, dict[str, Any]] = {
+    "dynamic": rope("dynamic", factor=4.0),
+    "proportional": rope("proportional", partial_rotary_factor=0.6, factor=2.0),
+    "yarn": rope("yarn", factor=4.0, **TRAINED),
+    "yarn, factor implied": rope("yarn", factor=None, mscale=2.0, mscale_all_dim=0.5, **TRAINED),
+    "yarn, all given": rope("yarn", factor=3.0, attention_factor=1.3, beta_fast=6, beta_slow=2, truncate=False),
+    "yarn of transformers 4": {
+        "model": "qwen2",
+        "unset": ["rope_parameters"],
+        "set": {"rope_theta": 500, "rope_scaling": {"type": "yarn", "factor": 4.0} | TRAINED},
+    },
+    "longrope": rope("longrope", **LONG_ROPE, **TRAINED),
+    "longrope, context outside": {
+        "model": "llama",
+        "set": {"rope_scaling": {"type": "longrope", "attention_factor": 0.8} | LONG_ROPE} | TRAINED,
+    },
+    "base model": {"model": "llama", "set": {"architectures": ["LlamaModel"]}, "prefix": ["model.", ""]},
+    "no prefix, not tied": {"model": "mistral", "prefix": ["model.", ""]},
+    "wrapped": {"model": "qwen3", "prefix": ["", "model."]},
+    "wrapped t5": {"model": "t5", "prefix": ["", "transformer."]},
+    "tied, saved as the output": {"model": "llama", "copy": {"lm_head.weight": EMBEDDINGS}, "drop": [EMBEDDINGS]},
+    "tied, saved twice": {"model": "llama", "copy": {"lm_head.weight": EMBEDDINGS}},
+    "tied, but different": {"model": "llama", "flip": {"lm_head.weight": EMBEDDINGS}},
+    "t5, saved as the decoder's": {
+        "model": "t5",
+        "copy": {"decoder.embed_tokens.weight": "shared.weight"},
+        "drop": ["shared.weight"],
+    },
+    "t5, saved as the output": {"model": "t5", "copy": {"lm_head.weight": "shared.weight"}, "drop": ["shared.weight"]},
+    "t5, the encoder's is different": {"model": "t5", "flip": {"encoder.embed_tokens.weight": "shared.weight"}},
+    "fewer layers": {"model": "llama", "set": {"num_hidden_layers": 1}},
+    "smollm3 without lists": {"model": "smollm3", "unset": ["no_rope_layers", "layer_types", "rope_parameters"]},
 }
 
 
@@ -114,6 +168,40 @@ def expectations(folder: Path, kind: str) -> list[dict[str, Any]]:
     return cases
 
 
+def change(folder: Path, variant: dict[str, Any]) -> None:
+    if "set" in variant or "unset" in variant:
+        config = json.loads((folder / "config.json").read_text()) | variant.get("set", {})
+        kept = {key: value for key, value in config.items() if key not in variant.get("unset", [])}
+        (folder / "config.json").write_text(json.dumps(kept))
+        (folder / "generation_config.json").unlink()
+    tensors = {}
+    for path in folder.glob("*.safetensors"):
+        tensors |= safetensors.torch.load(path.read_bytes())
+    for path in folder.glob("*.safetensors*"):
+        path.unlink()
+    tensors |= {name: tensors[other].clone() for name, other in variant.get("copy", {}).items()}
+    tensors |= {name: tensors[other].flip(0) for name, other in variant.get("flip", {}).items()}
+    old, new = variant.get("prefix", ["", ""])
+    renamed = {
+        new + name.removeprefix(old) if name.startswith(old) else name: tensor
+        for name, tensor in tensors.items()
+        if name not in variant.get("drop", [])
+    }
+    safetensors.torch.save_file(renamed, folder / "model.safetensors", {"format": "pt"})
+
+
+def write_variants(root: Path) -> None:
+    lines = []
+    for name, variant in VARIANTS.items():
+        with tempfile.TemporaryDirectory() as folder:
+            shutil.copytree(root / variant["model"], folder, dirs_exist_ok=True)
+            change(Path(folder), variant)
+            torch.manual_seed(0)
+            examples = expectations(Path(folder), MODELS[variant["model"]][0])
+        lines.append(f"{json.dumps(name)}: {json.dumps(variant | {'examples': examples})}")
+    (root / "variants.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+
+
 def main() -> None:
     root = Path(sys.argv[1]) if len(sys.argv) > 1 else Path(__file__).parent.parent / "model/testdata/tiny"
     for seed, (name, (kind, dtype, options)) in enumerate(MODELS.items()):
@@ -121,6 +209,7 @@ def main() -> None:
         save(root / name, kind, dtype, options)
         lines = ",\n".join(json.dumps(case) for case in expectations(root / name, kind))
         (root / name / "expected.json").write_text(f"[\n{lines}\n]\n")
+    write_variants(root)
 
 
 if __name__ == "__main__":

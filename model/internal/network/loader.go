@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"math"
 	"slices"
 
 	"github.com/vkattn/vkattn/attention"
@@ -56,6 +57,17 @@ func (l *loader) floats(name string, shape ...int) (values []float32) {
 	return values
 }
 
+// finiteFloats is floats for biases, whose damage might never reach the logits:
+// attention takes a bias that is not a number for a mask, and caches saturate.
+func (l *loader) finiteFloats(name string, shape ...int) []float32 {
+	values := l.floats(name, shape...)
+	at := slices.IndexFunc(values, func(x float32) bool { return !(math.Abs(float64(x)) <= math.MaxFloat32) })
+	if at >= 0 {
+		l.err = fmt.Errorf("%w: tensor %s holds %v, so the weights are probably damaged", hfconfig.ErrFormat, name, values[at])
+	}
+	return values
+}
+
 func (l *loader) upload(values []float32, shape ...int) (t *engine.Tensor) {
 	if l.err == nil {
 		t, l.err = l.uploader.Device.NewTensor(engine.F32, shape...)
@@ -75,7 +87,7 @@ func (l *loader) gains(module string) *engine.Tensor {
 
 func (l *loader) relativeBias(bias family.RelativeBias, heads int) *engine.Tensor {
 	if bias.Module != "" && l.relativeBiases[bias.Module] == nil {
-		l.relativeBiases[bias.Module] = l.upload(l.floats(bias.Module+".weight", bias.Buckets, heads), bias.Buckets, heads)
+		l.relativeBiases[bias.Module] = l.upload(l.finiteFloats(bias.Module+".weight", bias.Buckets, heads), bias.Buckets, heads)
 	}
 	return l.relativeBiases[bias.Module]
 }
@@ -191,7 +203,7 @@ func (l *loader) biases(f fusion) *engine.Tensor {
 	stored := make([][]float32, len(f.projections))
 	for i, p := range f.projections {
 		if p.Bias {
-			stored[i] = l.floats(p.Module+".bias", p.rows)
+			stored[i] = l.finiteFloats(p.Module+".bias", p.rows)
 		}
 	}
 	biases := make([]float32, f.rows())
