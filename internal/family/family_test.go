@@ -32,6 +32,50 @@ func TestSlidingWindows(t *testing.T) {
 	}
 }
 
+// The values are those of transformers' config classes.
+func TestDefaultsOfAbsentKeys(t *testing.T) {
+	type facts struct {
+		vocabulary, context, hidden, inner int
+		endTokens                          []int32
+	}
+	for name, want := range map[string]facts{
+		"llama":   {32000, 2048, 4096, 11008, []int32{2}},
+		"mistral": {32000, 131072, 4096, 14336, []int32{2}},
+		"qwen2":   {151936, 32768, 4096, 22016, nil},
+		"qwen3":   {151936, 32768, 4096, 22016, nil},
+		"smollm3": {128256, 32768, 2048, 11008, []int32{128001}},
+		"t5":      {32128, 512, 512, 2048, []int32{1}},
+	} {
+		d, err := parseConfig([]byte(`{"model_type": "`+name+`"}`), []byte("{}"))
+		require.NoError(t, err)
+		last := d.Decoder.Layers[len(d.Decoder.Layers)-1].(family.FeedForward)
+		assert.Equal(t, want, facts{d.Vocabulary, d.Context, d.Hidden, last.Inner, d.EndTokens}, name)
+	}
+}
+
+func TestEndTokens(t *testing.T) {
+	for _, c := range []struct {
+		model, generation string
+		want              []int32
+	}{
+		{`null`, `{}`, nil},
+		{`[4, 5]`, `{}`, []int32{4, 5}},
+		{`4`, `{"eos_token_id": 6}`, []int32{6}},
+		{`4`, `{"eos_token_id": null}`, nil},
+	} {
+		d, err := parseConfig([]byte(`{"model_type": "llama", "eos_token_id": `+c.model+`}`), []byte(c.generation))
+		require.NoError(t, err)
+		assert.Equal(t, c.want, d.EndTokens, "%+v", c)
+	}
+}
+
+func TestYaRNStretchesTheContext(t *testing.T) {
+	const yarn = `{"type": "yarn", "factor": 4.0, "original_max_position_embeddings": 32768}`
+	d, err := parseConfig([]byte(`{"model_type": "qwen2", "rope_scaling": `+yarn+`}`), []byte("{}"))
+	require.NoError(t, err)
+	assert.Equal(t, 131072, d.Context)
+}
+
 func FuzzParseConfig(f *testing.F) {
 	paths, err := filepath.Glob("../../model/testdata/tiny/*/config.json")
 	require.NoError(f, err)
@@ -40,6 +84,9 @@ func FuzzParseConfig(f *testing.F) {
 		data, err := os.ReadFile(path)
 		require.NoError(f, err)
 		f.Add(data, []byte(`{"eos_token_id": [1, 2]}`))
+	}
+	for _, rope := range []string{`"yarn", "factor": 4`, `"longrope", "short_factor": [1], "long_factor": [2]`} {
+		f.Add([]byte(`{"model_type": "llama", "head_dim": 2, "rope_scaling": {"type": `+rope+`}}`), []byte("{}"))
 	}
 	f.Fuzz(func(t *testing.T, model, generation []byte) {
 		c, err := parseConfig(model, generation)

@@ -1,7 +1,10 @@
 package family
 
 import (
+	_ "embed"
+	"encoding/json"
 	"slices"
+	"sync"
 
 	"github.com/vkattn/vkattn/internal/hfconfig"
 )
@@ -33,11 +36,24 @@ func ReadShape(c *hfconfig.Config) (Shape, error) {
 	return shape, c.Err()
 }
 
+// defaultsJSON is written by tools/make_config_defaults.py.
+//
+//go:embed defaults.json
+var defaultsJSON []byte
+
+// shapeDefaults returns, by model_type, what transformers assumes of absent keys.
+var shapeDefaults = sync.OnceValue(func() (all map[string]map[string]any) {
+	if err := json.Unmarshal(defaultsJSON, &all); err != nil {
+		panic(err) // the file is ours
+	}
+	return all
+})
+
 // otherFamily stands for a model that has no diagram. Its layers slide only where
 // that is certain, since keeping every token is always safe.
 func otherFamily(name string) family {
 	allSlide := slices.Contains([]string{"mixtral", "phi3", "starcoder2"}, name)
-	return family{windows: func(c *hfconfig.Config, layers int) []int {
+	return family{defaults: shapeDefaults()[name], windows: func(c *hfconfig.Config, layers int) []int {
 		used := hfconfig.Get(c, "use_sliding_window", true)
 		return slidingWindows(c, layers, used, func(int) bool { return allSlide })
 	}}
@@ -71,6 +87,10 @@ func queryHeadsKey(c *hfconfig.Config) string {
 
 func readQueryHeads(c *hfconfig.Config) int { return c.Size(queryHeadsKey(c), 0, maxHeads) }
 
+// isLatent reports DeepSeek's kind of attention. Each query head has its own key, with
+// a plain part and a rotated one, and head_dim is only the second.
+func isLatent(c *hfconfig.Config) bool { return hfconfig.Get(c, "qk_nope_head_dim", 0) != 0 }
+
 func readKVHeads(c *hfconfig.Config) int {
 	key := "num_key_value_heads"
 	if hfconfig.Get(c, "new_decoder_architecture", false) { // Falcon's
@@ -78,7 +98,7 @@ func readKVHeads(c *hfconfig.Config) int {
 	} else if hfconfig.Get(c, "multi_query", false) {
 		return 1
 	}
-	if hfconfig.Get(c, key, 0) == 0 {
+	if hfconfig.Get(c, key, 0) == 0 || isLatent(c) {
 		return readQueryHeads(c)
 	}
 	heads := c.Size(key, 0, maxHeads)
@@ -89,11 +109,10 @@ func readKVHeads(c *hfconfig.Config) int {
 }
 
 func readHeadDim(c *hfconfig.Config) int {
-	// In latent attention a key has a plain part and a rotated one, and head_dim is only the second.
-	if plain := hfconfig.Get(c, "qk_nope_head_dim", 0); plain != 0 {
+	if isLatent(c) {
 		return c.Size("qk_nope_head_dim", 0, maxWidth) + max(hfconfig.Get(c, "qk_rope_head_dim", 0), 0)
 	}
-	key := c.Either("head_dim", "d_kv")
+	key := c.Either("head_dim", "d_kv", "attention_head_dim")
 	if hfconfig.Get(c, key, 0) != 0 {
 		return c.Size(key, 0, maxWidth)
 	}

@@ -115,12 +115,14 @@ func (c *Config) Has(key string) bool {
 	return value != nil && string(value) != "null"
 }
 
-// Either chooses among keys that mean the same: the first with a value other
-// than zero, or else the first of all.
+// Either chooses among keys that mean the same: the first with a value other than
+// zero, a written one before a default, or else the first of all.
 func (c *Config) Either(keys ...string) string {
-	for _, key := range keys {
-		if c.Has(key) && string(c.value(key)) != "0" {
-			return key
+	for _, written := range []bool{true, false} {
+		for _, key := range keys {
+			if c.Written(key) == written && c.Has(key) && string(c.value(key)) != "0" {
+				return key
+			}
 		}
 	}
 	return keys[0]
