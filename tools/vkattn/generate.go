@@ -41,7 +41,7 @@ type completion struct {
 
 func setupGenerate(flags *flag.FlagSet) action {
 	f := &generateFlags{request: model.Request{MaxTokens: 64}}
-	f.declare(flags)
+	f.declare(flags, true)
 	flags.Func("prompt", "the `TEXT` to continue; may be repeated, and all run as one batch", func(text string) error {
 		if f.prompts = append(f.prompts, prompt{text: text}); text == "" {
 			return errors.New("the prompt is empty")

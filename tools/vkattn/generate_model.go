@@ -23,12 +23,12 @@ type modelFlags struct {
 	half      bool
 }
 
-func (f *modelFlags) declare(flags *flag.FlagSet) {
+func (f *modelFlags) declare(flags *flag.FlagSet, halfByDefault bool) {
 	f.cacheType, f.blockSize = engine.F16, 64
 	flags.StringVar(&f.name, "model", defaultModel, "a Hugging Face id or a folder, as `ID|DIR`")
 	cacheTypeFlag(flags, &f.cacheType, "f16")
 	countFlag(flags, &f.blockSize, "block-size", 1, mostBlockSize, "`N` tokens in a cache block (default: 64)")
-	flags.BoolVar(&f.half, "half", false, "let a GPU multiply prompts in f16, on cooperative matrices")
+	flags.BoolVar(&f.half, "half", halfByDefault, "multiply prompts in f16 on a GPU that has matrix hardware; --half=false keeps f32")
 }
 
 // resolve returns the model's folder, which it downloads if need be.
@@ -60,11 +60,19 @@ func (f *modelFlags) load(ctx context.Context, inv *invocation, dir string) (*mo
 	if err != nil {
 		return nil, err
 	}
-	var options model.Options
-	if f.half {
-		options.Precision = attention.Half
+	m, err := model.Load(ctx, dev, dir, f.options())
+	if err != nil {
+		return nil, err
 	}
-	return model.Load(ctx, dev, dir, options)
+	inv.warnOnce(m.Warning())
+	return m, nil
+}
+
+func (f *modelFlags) options() model.Options {
+	if f.half {
+		return model.Options{Precision: attention.Half}
+	}
+	return model.Options{}
 }
 
 func mebibytes(n int64) string { return fmt.Sprintf("%.1f MiB", float64(n)/(1<<20)) }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"encoding/json"
+	"flag"
 	"fmt"
 	"math"
 	"os"
@@ -11,6 +12,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/vkattn/vkattn/attention"
 )
 
 const tinyLlama = "../../model/testdata/tiny/llama"
@@ -76,6 +79,33 @@ func TestGenerate(t *testing.T) {
 
 	e = call(t, "generate", "--model", tinyLlama, "--kv", "f32", "--max-tokens", "12", "--prompt-ids", commaList(a.Prompt))
 	assert.Equal(t, commaList(a.Greedy)+"\n", e.stdout)
+}
+
+func TestOnlyGenerateUsesMatrixHardwareByDefault(t *testing.T) {
+	generate, perplexity := flag.NewFlagSet("", flag.ContinueOnError), flag.NewFlagSet("", flag.ContinueOnError)
+	setupGenerate(generate)
+	setupPerplexity(perplexity)
+	assert.Equal(t, "true", generate.Lookup("half").Value.String())
+	assert.Equal(t, "false", perplexity.Lookup("half").Value.String())
+
+	var f modelFlags
+	flags := flag.NewFlagSet("", flag.ContinueOnError)
+	f.declare(flags, true)
+	assert.Equal(t, attention.Half, f.options().Precision)
+	require.NoError(t, flags.Parse([]string{"--half=false"}))
+	assert.Zero(t, f.options())
+}
+
+func TestGenerateWarnsOfUnusedLayers(t *testing.T) {
+	dir := tinyWithTokenizer(t)
+	path := filepath.Join(dir, "config.json")
+	config, err := os.ReadFile(path)
+	require.NoError(t, err)
+	fewer := strings.Replace(string(config), `"num_hidden_layers": 2`, `"num_hidden_layers": 1`, 1)
+	require.NoError(t, os.WriteFile(path, []byte(fewer), 0o600))
+	e := call(t, "generate", "--model", dir, "--kv", "f32", "--max-tokens", "1", "--prompt-ids", "1")
+	assert.Regexp(t, "warning: .*more layers than config.json gives", e.stderr)
+	assert.NotEmpty(t, e.stdout)
 }
 
 func TestGenerateRefusesBadInput(t *testing.T) {

@@ -31,7 +31,7 @@ type perplexityResult struct {
 
 func setupPerplexity(flags *flag.FlagSet) action {
 	f := &perplexityFlags{context: 2048, maxTokens: mostTokens}
-	f.declare(flags)
+	f.declare(flags, false) // it measures the cache's rounding, and no other unless asked
 	flags.StringVar(&f.path, "text", "", "the text `FILE` to score")
 	countFlag(flags, &f.context, "context", 2, mostTokens, "score the text in separate runs of `N` tokens (default: 2048, or the model's context if shorter)")
 	countFlag(flags, &f.maxTokens, "max-tokens", 2, mostTokens, "use only the text's first `N` tokens (default: all)")
