@@ -33,12 +33,21 @@ func TestAWrongVariantNeverWins(t *testing.T) {
 		dev: dev, config: wrong, options: Options{Progress: func(v Variant) { seen = append(seen, v) }},
 		best: attention.Options{"decode_groups": 1}, trials: []*trial.Trial{step}, bestTime: time.Hour,
 	}
-	won, err := s.try(t.Context(), "decode_groups", 2)
+	won, err := s.try(t.Context(), attention.Options{"decode_groups": 2})
 	require.NoError(t, err)
 	assert.False(t, won)
 	assert.Equal(t, attention.Options{"decode_groups": 1}, s.best)
 	require.Len(t, seen, 1)
 	assert.ErrorIs(t, seen[0].Rejected, trial.ErrWrong)
+}
+
+func TestAsACardTuningOutgrowsTheCache(t *testing.T) {
+	s := &search{dev: enginetest.Open(t, engine.Options{As: "rx580"}), config: config, best: attention.Options{"decode_groups": 1}}
+	var read int64
+	s.options.Progress = func(Variant) { read = s.trials[0].TokensRead() * s.trials[0].Cache.BytesPerToken() }
+	_, err := s.tune(t.Context(), phase{steps: [][]paged.Entry{{{Seen: 8192, Queries: 1}}}, changes: []attention.Options{{"decode_groups": 2}}})
+	require.NoError(t, err)
+	assert.Greater(t, read, int64(2<<20))
 }
 
 func TestBadInput(t *testing.T) {

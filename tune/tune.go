@@ -10,6 +10,9 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/vkattn/vkattn/attention"
@@ -74,7 +77,7 @@ func Run(ctx context.Context, dev *engine.Device, config attention.Config, o Opt
 	if result.Decode, err = s.tune(ctx, decodePhase(o.Keys)); err != nil {
 		return Result{}, err
 	}
-	if result.Prefill, err = s.tune(ctx, prefillPhase(o.Keys)); err != nil {
+	if result.Prefill, err = s.tune(ctx, prefillPhase(o.Keys, kernel.Profile(dev).ForCPU())); err != nil {
 		return Result{}, err
 	}
 	// Emulated matrices never win.
@@ -104,11 +107,11 @@ func checkedDefault(ctx context.Context, dev *engine.Device, config attention.Co
 
 // A phase tunes one kernel, on steps that are typical of it.
 type phase struct {
-	name     string
-	steps    [][]paged.Entry
-	input    engine.DType
-	numbers  []string        // options to halve and to double
-	switches map[string]bool // options to try at these values
+	name    string
+	steps   [][]paged.Entry
+	input   engine.DType
+	numbers []string            // options to halve and to double
+	changes []attention.Options // to try after that, in order
 }
 
 func decodePhase(keys int) phase {
@@ -118,20 +121,30 @@ func decodePhase(keys int) phase {
 	}
 	return phase{
 		name: "decode", steps: [][]paged.Entry{{{Seen: keys, Queries: 1}}, batch},
-		numbers:  []string{"lanes", "decode_rows", "decode_team", "decode_step", "decode_groups"},
-		switches: map[string]bool{"fast_unpack": false},
+		numbers: []string{"lanes", "decode_rows", "decode_team", "decode_step", "decode_groups"},
+		changes: []attention.Options{{"fast_unpack": false}},
 	}
 }
 
-func prefillPhase(keys int) phase {
-	return phase{
-		name: "prefill", steps: [][]paged.Entry{{{Seen: keys/4 + 1, Queries: keys/16 + 1}}},
-		numbers: []string{"prefill_rows", "prefill_team", "prefill_step", "prefill_groups"},
-	}
+func prefillSteps(keys int) [][]paged.Entry {
+	return [][]paged.Entry{{{Seen: keys/4 + 1, Queries: keys/16 + 1}}}
 }
 
+func prefillPhase(keys int, forCPU bool) phase {
+	p := phase{name: "prefill", steps: prefillSteps(keys), numbers: []string{"prefill_rows", "prefill_team", "prefill_step", "prefill_groups"}}
+	if !forCPU { // the default suits the compiler that is worst with registers, and another may fit far more rows
+		p.changes = []attention.Options{{"prefill_rows": 4}, {"prefill_rows": 8}}
+	}
+	return p
+}
+
+// matrixPhase gives the matrices their best step before it judges them against the plain kernel.
 func matrixPhase(keys int, inUse bool) phase {
-	return phase{name: "f16 prefill", steps: prefillPhase(keys).steps, input: engine.F16, switches: map[string]bool{"matrices": !inUse}}
+	changes := []attention.Options{{"matrix_step": 32}, {"matrix_step": 64}, {"matrices": false}}
+	if !inUse {
+		changes = []attention.Options{{"matrices": true}, {"matrices": true, "matrix_step": 32}, {"matrices": true, "matrix_step": 64}}
+	}
+	return phase{name: "f16 prefill", steps: prefillSteps(keys), input: engine.F16, changes: changes}
 }
 
 // A search improves one option at a time.
@@ -154,7 +167,9 @@ func (s *search) tune(ctx context.Context, p phase) (gain Gain, err error) {
 		}
 	}()
 	for _, step := range p.steps {
-		t, err := trial.New(ctx, s.dev, trial.Case{Config: s.config, Options: s.best, Sequences: step, Type: s.options.CacheType, Input: p.input})
+		t, err := trial.New(ctx, s.dev, trial.Case{
+			Config: s.config, Options: s.best, Sequences: step, Type: s.options.CacheType, Input: p.input, Rotate: true,
+		})
 		if err != nil {
 			return gain, err
 		}
@@ -170,8 +185,8 @@ func (s *search) tune(ctx context.Context, p phase) (gain Gain, err error) {
 			return gain, err
 		}
 	}
-	for name, on := range p.switches {
-		if _, err := s.try(ctx, name, on); err != nil {
+	for _, change := range p.changes {
+		if _, err := s.try(ctx, change); err != nil {
 			return gain, err
 		}
 	}
@@ -184,7 +199,7 @@ func (s *search) climb(ctx context.Context, name string) error {
 	start := s.best[name].(int)
 	for _, next := range []func(int) int{func(n int) int { return 2 * n }, func(n int) int { return (n + 1) / 2 }} {
 		for value := next(start); value != s.best[name] && s.worthTrying(name, value); value = next(value) {
-			won, err := s.try(ctx, name, value)
+			won, err := s.try(ctx, attention.Options{name: value})
 			if err != nil {
 				return err
 			}
@@ -211,10 +226,13 @@ func (s *search) worthTrying(name string, value int) bool {
 }
 
 // try keeps a change if it is right, and faster by more than timing noise.
-func (s *search) try(ctx context.Context, name string, value any) (won bool, err error) {
+func (s *search) try(ctx context.Context, change attention.Options) (won bool, err error) {
 	options := maps.Clone(s.best)
-	options[name] = value
-	v := Variant{Phase: s.phase.name, Change: fmt.Sprintf("%s=%v", name, value)}
+	maps.Copy(options, change)
+	if maps.Equal(options, s.best) {
+		return false, nil
+	}
+	v := Variant{Phase: s.phase.name, Change: describe(change)}
 	v.Time, v.Rejected = s.measure(ctx, options)
 	switch {
 	case errors.Is(v.Rejected, engine.ErrInvalid): // no such kernel
@@ -236,6 +254,14 @@ func (s *search) try(ctx context.Context, name string, value any) (won bool, err
 	return true, nil
 }
 
+func describe(change attention.Options) string {
+	var parts []string
+	for _, name := range slices.Sorted(maps.Keys(change)) {
+		parts = append(parts, fmt.Sprintf("%s=%v", name, change[name]))
+	}
+	return strings.Join(parts, " ")
+}
+
 func faster(a, b time.Duration) bool { return a < b-b/25 }
 
 // measure checks a variant, and returns the sum of its least times on the phase's steps.
@@ -252,7 +278,7 @@ func (s *search) measure(ctx context.Context, options attention.Options) (total 
 		if err := t.Check(ctx, checkedRows); err != nil {
 			return 0, err
 		}
-		least, err := leastTime(ctx, s.dev, t)
+		least, err := leastTime(ctx, t)
 		if err != nil {
 			return 0, err
 		}
@@ -261,25 +287,21 @@ func (s *search) measure(ctx context.Context, options attention.Options) (total 
 	return total, nil
 }
 
-// leastTime runs several layers a submission where one is too short to time.
-func leastTime(ctx context.Context, dev *engine.Device, t *trial.Trial) (least time.Duration, err error) {
+// leastTime returns that of one layer.
+func leastTime(ctx context.Context, t *trial.Trial) (least time.Duration, err error) {
 	const budget, leastRuns = 200 * time.Millisecond, 5
-	layers := 8
-	if kernel.Profile(dev).ForCPU() {
-		layers = 1
+	loop, err := t.NewLoop(ctx, t.RecordLayer)
+	if err != nil {
+		return 0, err
 	}
-	rec := dev.Record()
-	defer func() { err = errors.Join(err, rec.Close()) }()
-	for range layers {
-		t.Record(rec)
-	}
-	least = time.Duration(1<<63 - 1)
+	defer func() { err = errors.Join(err, loop.Close()) }()
+	least = math.MaxInt64
 	for runs, began := 0, time.Now(); runs < leastRuns || time.Since(began) < budget; runs++ {
-		start := time.Now()
-		if err := rec.Submit(ctx); err != nil {
+		took, err := loop.Run(ctx)
+		if err != nil {
 			return 0, err
 		}
-		least = min(least, time.Since(start)/time.Duration(layers))
+		least = min(least, took)
 	}
 	return least, nil
 }

@@ -21,6 +21,9 @@ type Profile struct {
 	CPUThreads int
 	// ComputeUnits is how many multiprocessors a GPU has, or is assumed to have.
 	ComputeUnits int
+	// LastCacheBytes bounds the data that a GPU can read again without going to
+	// its memory. It is 0 on a CPU driver.
+	LastCacheBytes int64
 
 	// Lanes is the subgroup size that kernels are shaped for, or 0 without shuffles.
 	Lanes int
@@ -79,6 +82,7 @@ func New(device Hardware, card string) Profile {
 		Addresses: target.Addresses && device.Addresses,
 		WorkRate:  workRate(target.Kind), Quirks: QuirksOf(device),
 	}
+	p.LastCacheBytes = lastCache(target.Kind, card)
 	p.Rates = ownRates(device.Kind)
 	if card != "" {
 		p.Rates = cardRates(target, device)

@@ -107,9 +107,9 @@ func (f *benchFlags) run(ctx context.Context, inv *invocation) error {
 }
 
 func writeResults(w io.Writer, results []bench.Result) {
-	fmt.Fprintln(w, "shape\theads, size\tkv\tmedian ms\tmin ms\tfloor ms\tarithmetic ms\tGB/s\tGFLOP/s\tfirst ms\tmax error\tbatch x queries x keys")
+	fmt.Fprintln(w, "shape\theads, size\tkv\tmedian ms\tmin ms\tfloor ms\tarithmetic ms\tGB/s\tGFLOP/s\tfirst ms\tmax error\tlayers\tbatch x queries x keys")
 	for _, r := range results {
-		fmt.Fprintf(w, "%s\t%s\t%v\t%.3f\t%.3f\t%.3f\t%.3f\t%.2f\t%.1f\t%.0f\t%.1e\t%s\n", r.Name, r.Heads(), r.Type,
-			r.MedianMS, r.MinMS, r.FloorMS, r.ArithmeticMS, r.GBPerSecond, r.GFlopPerSecond, r.FirstMS, r.MaxError, r.Lengths())
+		fmt.Fprintf(w, "%s\t%s\t%v\t%.3f\t%.3f\t%.3f\t%.3f\t%.2f\t%.1f\t%.0f\t%.1e\t%d\t%s\n", r.Name, r.Heads(), r.Type,
+			r.MedianMS, r.MinMS, r.FloorMS, r.ArithmeticMS, r.GBPerSecond, r.GFlopPerSecond, r.FirstMS, r.MaxError, r.Layers, r.Lengths())
 	}
 }

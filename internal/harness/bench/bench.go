@@ -3,6 +3,7 @@
 //
 // A timed run is one Submit of a recording made once: the attention of one
 // layer, reduction included, over shuffled blocks that are already on the device.
+// On a GPU it is several layers of a [trial.Rotation], and times are for each layer.
 package bench
 
 import (
@@ -26,12 +27,12 @@ const (
 type Bench struct {
 	// First is the time to plan, record, compile and run for the first time.
 	First time.Duration
-	// Bytes are the keys and values that a run needs, and Flops its arithmetic.
+	// Bytes are the keys and values that a layer needs, and Flops its arithmetic.
 	Bytes, Flops int64
+	Rotation     trial.Rotation
 
-	dev   *engine.Device
 	trial *trial.Trial
-	rec   *engine.Recording
+	loop  *trial.Loop
 }
 
 // New puts a shape on the device and runs it once. Base gives the choices that
@@ -41,6 +42,7 @@ func New(ctx context.Context, dev *engine.Device, shape Shape, base trial.Case) 
 		return nil, fmt.Errorf("%w: the shape needs %.1f GiB, and the device has %.1f", engine.ErrOutOfMemory, need/(1<<30), has/(1<<30))
 	}
 	c := base
+	c.Rotate = true
 	c.Config.QHeads, c.Config.KVHeads, c.Config.HeadDim = shape.QHeads, shape.KVHeads, shape.HeadDim
 	c.Type, c.Sequences, c.SharedPrefix = shape.Type, shape.entries(), shape.SharedPrefix
 	t, err := trial.New(ctx, dev, c)
@@ -48,25 +50,32 @@ func New(ctx context.Context, dev *engine.Device, shape Shape, base trial.Case) 
 		return nil, err
 	}
 	b := &Bench{
-		Bytes: shape.tokensRead(c.Config.Window) * t.Cache.BytesPerToken(), Flops: 2 * t.MultiplyAdds(),
-		dev: dev, trial: t, rec: dev.Record(),
+		Bytes: t.TokensRead() * t.Cache.BytesPerToken() / int64(t.Rotation.Layers), Flops: 2 * t.MultiplyAdds(),
+		Rotation: t.Rotation, trial: t,
 	}
 	start := time.Now()
-	if err = t.Replan(t.Attention); err == nil {
-		t.Record(b.rec)
-		err = b.Run(ctx)
+	err = t.Replan(t.Attention)
+	if err == nil {
+		err = t.Run(ctx)
 	}
-	if b.First = time.Since(start); err != nil {
-		return nil, errors.Join(err, b.Close())
+	b.First = time.Since(start)
+	if err == nil {
+		b.loop, err = t.NewLoop(ctx, t.RecordLayer)
+	}
+	if err != nil {
+		return nil, errors.Join(err, t.Close())
 	}
 	return b, nil
 }
 
 // Close frees the bench's memory.
-func (b *Bench) Close() error { return errors.Join(b.rec.Close(), b.trial.Close()) }
+func (b *Bench) Close() error { return errors.Join(b.loop.Close(), b.trial.Close()) }
 
-// Run does one timed run's work.
-func (b *Bench) Run(ctx context.Context) error { return b.rec.Submit(ctx) }
+// Run does one timed run's work, which is Rotation.PerRun layers.
+func (b *Bench) Run(ctx context.Context) error {
+	_, err := b.loop.Run(ctx)
+	return err
+}
 
 // Check compares sampled rows of the last run with the reference. Above the
 // tolerance of the kernel path, it returns trial.ErrWrong beside the error.
@@ -86,17 +95,17 @@ type Timing struct {
 
 // Time repeats the run for about the budget, and five times at least.
 func (b *Bench) Time(ctx context.Context, budget time.Duration) (Timing, error) {
-	return repeat(ctx, b.rec, budget)
+	return repeat(ctx, b.loop, budget)
 }
 
-func repeat(ctx context.Context, rec *engine.Recording, budget time.Duration) (Timing, error) {
+func repeat(ctx context.Context, loop *trial.Loop, budget time.Duration) (Timing, error) {
 	var times []time.Duration
 	for begin := time.Now(); len(times) < leastRuns || len(times) < mostRuns && time.Since(begin) < budget; {
-		start := now()
-		if err := rec.Submit(ctx); err != nil {
+		took, err := loop.Run(ctx)
+		if err != nil {
 			return Timing{}, err
 		}
-		times = append(times, now()-start)
+		times = append(times, took)
 	}
 	slices.Sort(times)
 	return Timing{Median: times[len(times)/2], Least: times[0], Runs: len(times)}, nil
@@ -109,23 +118,22 @@ func (b *Bench) ReadFloor(ctx context.Context, budget time.Duration) (time.Durat
 
 // ArithmeticFloor returns the least time of a kernel that only does as many multiply-adds.
 func (b *Bench) ArithmeticFloor(ctx context.Context, budget time.Duration) (time.Duration, error) {
-	return b.floor(ctx, budget, b.trial.RecordArithmeticFloor)
+	return b.floor(ctx, budget, func(rec *engine.Recording, _, variant int) { b.trial.RecordArithmeticFloor(rec, variant) })
 }
 
-func (b *Bench) floor(ctx context.Context, budget time.Duration, record func(*engine.Recording, int)) (time.Duration, error) {
+func (b *Bench) floor(ctx context.Context, budget time.Duration, record func(rec *engine.Recording, layer, variant int)) (time.Duration, error) {
 	var least [trial.FloorVariants]time.Duration
 	for variant := range least {
-		rec := b.dev.Record()
-		record(rec, variant)
-		err := rec.Submit(ctx) // compiling is no part of the budget
-		if err == nil {
-			var t Timing
-			t, err = repeat(ctx, rec, budget/trial.FloorVariants)
-			least[variant] = t.Least
-		}
-		if err = errors.Join(err, rec.Close()); err != nil {
+		loop, err := b.trial.NewLoop(ctx, func(rec *engine.Recording, layer int) { record(rec, layer, variant) })
+		if err != nil {
 			return 0, err
 		}
+		t, err := repeat(ctx, loop, budget/trial.FloorVariants)
+		err = errors.Join(err, loop.Close())
+		if err != nil {
+			return 0, err
+		}
+		least[variant] = t.Least
 	}
 	return slices.Min(least[:]), nil
 }
@@ -133,6 +141,7 @@ func (b *Bench) floor(ctx context.Context, budget time.Duration, record func(*en
 // A Result is all that is measured of a shape. It is plain data.
 type Result struct {
 	Shape
+	trial.Rotation
 	Device       string  `json:"device"`
 	MedianMS     float64 `json:"median_ms"`
 	MinMS        float64 `json:"min_ms"`
@@ -175,7 +184,7 @@ func Measure(ctx context.Context, dev *engine.Device, shape Shape, base trial.Ca
 	arithmetic, err := b.ArithmeticFloor(ctx, budget/2)
 	nanoseconds := float64(max(t.Least, 1))
 	return Result{
-		Shape: shape, Device: dev.Info().Name, MaxError: maxError, Tolerance: b.trial.Tolerance(), Warning: b.trial.Attention.Warning(),
+		Shape: shape, Rotation: b.Rotation, Device: dev.Info().Name, MaxError: maxError, Tolerance: b.trial.Tolerance(), Warning: b.trial.Attention.Warning(),
 		MedianMS: Milliseconds(t.Median), MinMS: Milliseconds(t.Least), Runs: t.Runs, FirstMS: Milliseconds(b.First),
 		FloorMS: Milliseconds(read), ArithmeticMS: Milliseconds(arithmetic),
 		GBPerSecond: float64(b.Bytes) / nanoseconds, GFlopPerSecond: float64(b.Flops) / nanoseconds,

@@ -54,19 +54,29 @@ func TestWorkCountsWhatQueriesSee(t *testing.T) {
 	}
 }
 
+func TestAsACardFiguresAreForOneLayer(t *testing.T) {
+	shape := Shape{QHeads: 2, KVHeads: 2, HeadDim: 64, Type: engine.F16, Groups: []Group{{1, 512, 1}}}
+	r, err := Measure(t.Context(), enginetest.Open(t, engine.Options{As: "rx580"}), shape, trial.Case{}, 0)
+	require.NoError(t, err)
+	require.Equal(t, trial.Rotation{Layers: 16, PerRun: 8}, r.Rotation)
+	require.InEpsilon(t, 256<<10, r.GBPerSecond*r.MinMS*1e6, 1e-9)
+	require.Positive(t, r.FloorMS)
+}
+
 func BenchmarkTable(b *testing.B) {
 	for _, shape := range Table() {
 		b.Run(shape.Name, func(b *testing.B) {
 			ready, err := New(b.Context(), enginetest.Device(b), shape, trial.Case{})
 			require.NoError(b, err)
-			b.SetBytes(ready.Bytes)
+			layers := int64(ready.Rotation.PerRun)
+			b.SetBytes(layers * ready.Bytes)
 			b.ReportAllocs()
 			for b.Loop() {
 				if err := ready.Run(b.Context()); err != nil {
 					b.Fatal(err)
 				}
 			}
-			b.ReportMetric(float64(ready.Flops)*float64(b.N)/float64(b.Elapsed()), "GFLOP/s")
+			b.ReportMetric(float64(layers*ready.Flops)*float64(b.N)/float64(b.Elapsed()), "GFLOP/s")
 			require.NoError(b, ready.Close())
 		})
 	}

@@ -96,20 +96,6 @@ func (s Shape) entries() (entries []paged.Entry) {
 	return entries
 }
 
-// tokensRead counts the keys that some query sees, and shared ones once.
-func (s Shape) tokensRead(window int) (tokens int64) {
-	shared := 0
-	for _, g := range s.Groups {
-		first := 0
-		if window > 0 {
-			first = max(g.KVLen-g.QLen-window+1, 0)
-		}
-		tokens += int64(g.Batch) * int64(g.KVLen-max(first, s.SharedPrefix))
-		shared = max(shared, s.SharedPrefix-first)
-	}
-	return tokens + int64(shared)
-}
-
 // leastBytes is a bound from below on the device memory for keys, values,
 // queries and outputs. Sizes from a command line would overflow an integer.
 func (s Shape) leastBytes() (bytes float64) {

@@ -20,7 +20,7 @@ const historyChunk = 4096
 func (t *Trial) fillPaged(ctx context.Context) (err error) {
 	c := &t.c
 	config := paged.Config{
-		Layers: 1, KVHeads: c.Config.KVHeads, HeadDim: c.Config.HeadDim, ValueDim: c.Config.ValueDim,
+		KVHeads: c.Config.KVHeads, HeadDim: c.Config.HeadDim, ValueDim: c.Config.ValueDim,
 		Type: c.Type, Layout: c.Layout, BlockSize: cmp.Or(c.BlockSize, t.Attention.KVBlockSize()),
 	}
 	config.Blocks = c.SharedPrefix/config.BlockSize + 1
@@ -28,8 +28,10 @@ func (t *Trial) fillPaged(ctx context.Context) (err error) {
 		config.Blocks += (e.Seen+e.New-c.SharedPrefix)/config.BlockSize + 2
 	}
 	config.Blocks = max(config.Blocks, c.Blocks)
+	t.Rotation = t.chooseRotation(config)
+	config.Layers = t.Rotation.Layers
 	if c.ReleaseWindow {
-		config.Windows = []int{c.Config.Window}
+		config.Windows = slices.Repeat([]int{c.Config.Window}, config.Layers)
 	}
 	if c.KeyScale != 0 {
 		config.Scales = paged.Scales{Keys: []float32{c.KeyScale}, Values: []float32{c.ValueScale}}
@@ -63,17 +65,20 @@ func (t *Trial) fillPaged(ctx context.Context) (err error) {
 	}
 	pool.release(len(pool.occupants))
 	t.Batch, err = t.Cache.Append(extents...)
-	return err
+	if err != nil {
+		return err
+	}
+	return t.copyLayers(ctx)
 }
 
-func (t *Trial) store() *kvstore.Store { return kvstore.Layer(t.Args.Layer).Store() }
+func (t *Trial) store(layer int) *kvstore.Store { return kvstore.Layer(t.Cache.Layer(layer)).Store() }
 
 func (t *Trial) poison(ctx context.Context) error {
 	rec := t.dev.Record()
-	for _, piece := range t.store().Pieces() {
+	for _, piece := range t.store(0).Pieces() {
 		rec.Fill(piece.Keys.Range, nanWord)
 		rec.Fill(piece.Values.Range, nanWord)
-		if t.store().Format().Scales == kvstore.DynamicScales {
+		if t.store(0).Format().Scales == kvstore.DynamicScales {
 			rec.Fill(piece.Scales, nanWord)
 		}
 	}
@@ -219,7 +224,7 @@ func (t *Trial) readBack(ctx context.Context) ([][2][]float32, error) {
 
 	var slots []int32
 	for i := range stored {
-		slots = appendSlots(slots, t.Batch, i, t.store().Format().BlockSize)
+		slots = appendSlots(slots, t.Batch, i, t.store(0).Format().BlockSize)
 	}
 	if len(slots) == 0 {
 		return stored, nil
@@ -232,7 +237,7 @@ func (t *Trial) readBack(ctx context.Context) ([][2][]float32, error) {
 	for part, dim := range []int{c.HeadDim, c.ValueDim} {
 		rows[part] = kvstore.Rows{Range: rec.Scratch(4 * int64(len(slots)*c.KVHeads*dim)), Type: engine.F32, Stride: c.KVHeads * dim, Dim: dim}
 	}
-	t.store().Gather(rec, list, rows[0], rows[1])
+	t.store(0).Gather(rec, list, rows[0], rows[1])
 	for part, r := range rows {
 		bytes := make([]byte, r.Range.Size())
 		rec.Download(bytes, r.Range)

@@ -38,6 +38,19 @@ func (multiplyFloorSpec) Module() kernel.Module { return kernel.Module{Name: "fl
 
 func (t *Trial) floorWidth() int { return min(kernel.Profile(t.dev).Stream.Width, 128) }
 
+// floorOutput is the word that all floor kernels may write. Sharing it keeps
+// one layer's from overlapping the next, as the output of attention does.
+func (t *Trial) floorOutput(rec *engine.Recording) engine.Range {
+	if t.floorResult == nil {
+		t.floorResult = t.tensor(engine.F32, 1)
+	}
+	if t.err != nil {
+		rec.Fail(t.err)
+		return engine.Range{}
+	}
+	return t.floorResult.Range()
+}
+
 // seenBy returns the keys that the query at a position sees, masks aside.
 func (t *Trial) seenBy(e paged.Entry, position int) (begin, end int) {
 	window := cmp.Or(t.c.Config.Window, math.MaxInt32)
@@ -49,9 +62,9 @@ func (t *Trial) seenBy(e paged.Entry, position int) (begin, end int) {
 }
 
 // RecordReadFloor records a kernel that only reads, once each, the blocks that
-// the queries of a paged trial see.
-func (t *Trial) RecordReadFloor(rec *engine.Recording, variant int) {
-	store := t.store()
+// the queries of a paged trial see in one layer.
+func (t *Trial) RecordReadFloor(rec *engine.Recording, layer, variant int) {
+	store := t.store(layer)
 	g := store.Geometry()
 	keyQuads, valueQuads := max(int(g.Codec.Bytes(g.KeyBlockStride))/16, 1), max(int(g.Codec.Bytes(g.ValueBlockStride))/16, 1)
 	spec := ReadFloorSpec{Width: t.floorWidth(), Loads: 1 << variant}
@@ -82,7 +95,7 @@ func (t *Trial) RecordReadFloor(rec *engine.Recording, variant int) {
 			blocks := fixedBytes(list[:4*count])
 			rec.Dispatch(pipeline, engine.Grid{X: parts, Y: count, Work: int64(count*(keyQuads+valueQuads)) * 16 * kernel.WorkPerByte},
 				engine.Bind("Blocks", rec.Input(&blocks)), engine.Bind("Keys", piece.Keys.Range), engine.Bind("Values", piece.Values.Range),
-				engine.Bind("Result", rec.Scratch(4)), engine.Uint("keyBlock", uint32(keyQuads)), engine.Uint("valueBlock", uint32(valueQuads)))
+				engine.Bind("Result", t.floorOutput(rec)), engine.Uint("keyBlock", uint32(keyQuads)), engine.Uint("valueBlock", uint32(valueQuads)))
 			list = list[4*count:]
 		}
 	}
@@ -123,6 +136,6 @@ func (t *Trial) RecordArithmeticFloor(rec *engine.Recording, variant int) {
 	for left := kernel.CeilDiv(t.MultiplyAdds(), each); left > 0; left -= most {
 		groups := min(left, most)
 		rec.Dispatch(pipeline, engine.Grid{X: int(groups), Work: groups * each},
-			engine.Bind("Result", rec.Scratch(4)), engine.Float("factor", 0.5), engine.Float("term", 1))
+			engine.Bind("Result", t.floorOutput(rec)), engine.Float("factor", 0.5), engine.Float("term", 1))
 	}
 }

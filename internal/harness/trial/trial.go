@@ -58,6 +58,7 @@ type Case struct {
 	SharedPrefix         int     // seen tokens that all sequences have in common
 	Blocks               int     // the least size of the pool
 	DenseStride          int
+	Rotate               bool // the cache gets the layers of a Rotation, for timing
 
 	Input, Output        engine.DType
 	Fused, Padded        bool
@@ -74,14 +75,17 @@ type Trial struct {
 	Args      attention.Args
 	Cache     *paged.Cache // nil unless the storage is Paged
 	Batch     *paged.Batch
+	Rotation  Rotation // of the cache
 
-	dev      *engine.Device
-	c        Case
-	random   *rand.Rand
-	problems []*reference.Problem
-	fresh    [][2][]float32 // each sequence's new keys and values, as given
-	tensors  []*engine.Tensor
-	err      error
+	dev         *engine.Device
+	c           Case
+	random      *rand.Rand
+	problems    []*reference.Problem
+	fresh       [][2][]float32 // each sequence's new keys and values, as given
+	tensors     []*engine.Tensor
+	floorResult *engine.Tensor
+	runs        int // of all loops
+	err         error
 }
 
 // New sets a case up. Close the result.
