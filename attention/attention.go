@@ -67,6 +67,7 @@ func (a *Attention) Forward(rec *engine.Recording, plan *Plan, args Args) {
 	case plan == nil || plan.attn != a:
 		err = invalid("the plan was not made by this Attention")
 	default:
+		plan.tellCache(rec, args.Mask != nil || args.Bias != nil)
 		err = a.impl.Forward(rec, plan, args)
 	}
 	if err != nil {

@@ -8,6 +8,7 @@ import (
 	"github.com/vkattn/vkattn/attention/internal/geometry"
 	"github.com/vkattn/vkattn/attention/internal/schedule"
 	"github.com/vkattn/vkattn/engine"
+	"github.com/vkattn/vkattn/internal/blocks"
 	"github.com/vkattn/vkattn/internal/kernel"
 	"github.com/vkattn/vkattn/paged"
 )
@@ -22,6 +23,7 @@ type Plan struct {
 	attn  *Attention
 	shape forward.Plan
 	atoms []Atom
+	trees []blocks.Tree // those of shape, as the cache takes them
 }
 
 // An Atom is up to QBlockSize consecutive queries of one sequence. Its blocks
@@ -106,7 +108,7 @@ func (p *Plan) reset(a *Attention, batch *paged.Batch, count int, entry func(int
 		return err
 	}
 
-	p.attn = a
+	p.attn, p.trees = a, cacheTrees(trees)
 	p.shape.Reset(batch, count, entry, forward.PlanOptions{
 		Capacity: all.capacity, Splits: [geometry.Kernels]int{geometry.Decode: all.splits}, Trees: trees,
 	})

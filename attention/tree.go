@@ -2,6 +2,9 @@ package attention
 
 import (
 	"github.com/vkattn/vkattn/attention/internal/schedule"
+	"github.com/vkattn/vkattn/engine"
+	"github.com/vkattn/vkattn/internal/blocks"
+	"github.com/vkattn/vkattn/internal/kvstore"
 	"github.com/vkattn/vkattn/paged"
 )
 
@@ -82,4 +85,26 @@ func (t Tree) walk() (nodes []schedule.Node, reached int) {
 		}
 	}
 	return nodes, reached
+}
+
+// cacheTrees returns what a cache needs to know of trees.
+func cacheTrees(numbered [][]schedule.Node) []blocks.Tree {
+	if numbered == nil {
+		return nil
+	}
+	trees := make([]blocks.Tree, len(numbered))
+	for i, nodes := range numbered {
+		for _, n := range nodes {
+			trees[i] = append(trees[i], blocks.Node{Parent: n.Parent, Offset: n.Offset})
+		}
+	}
+	return trees
+}
+
+// tellCache lets the plan's cache, if any, know how a layer arranges the new tokens,
+// so that it offers only chains for reuse.
+func (p *Plan) tellCache(rec *engine.Recording, masked bool) {
+	if batch := p.Batch(); batch != nil {
+		kvstore.Layer(batch.Cache().Layer(0)).Owner().Attend(rec, batch, p.trees, masked)
+	}
 }

@@ -67,6 +67,7 @@ func (r *recorder) queueAll(ctx context.Context) error {
 			return err
 		}
 	}
+	r.watchers.queued(len(r.hosts))
 	return nil
 }
 
@@ -144,5 +145,11 @@ func (r *recorder) step(ctx context.Context) (done bool, err error) {
 	if err := r.settle(ctx); err != nil || r.state == completed {
 		return err == nil, r.fail(err)
 	}
-	return false, r.fail(r.queue(ctx, true))
+	if err := r.queue(ctx, true); err != nil {
+		return false, r.fail(err)
+	}
+	if r.submissions[r.queued-1].last {
+		r.watchers.queued(len(r.hosts))
+	}
+	return false, nil
 }

@@ -170,6 +170,7 @@ func (t *Tensor) Buffer() (Buffer, error) {
 		return Buffer{}, err
 	}
 	r := t.bytes
+	r.lend()
 	return Buffer{Handle: uint64(r.storage.buffer), Offset: r.start(), Size: r.size, Address: r.Address()}, nil
 }
 
@@ -210,6 +211,7 @@ func (r *Recording) Encode(ctx context.Context, commandBuffer uintptr) error {
 	r.encodeSubmission(commandBuffer, all)
 	r.submissions = append(r.submissions[:0], encoding{submission: all})
 	r.state, r.queued, r.finished = hosted, 1, 1
+	r.watchers.encoded()
 	return nil
 }
 

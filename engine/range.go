@@ -1,6 +1,10 @@
 package engine
 
-import "fmt"
+import (
+	"fmt"
+
+	"github.com/vkattn/vkattn/internal/watch"
+)
 
 // Range is a run of bytes in device memory. It is a small comparable value that goroutines may
 // share, and it does not keep the memory alive. The zero Range is none.
@@ -9,6 +13,7 @@ type Range struct {
 	offset     int64 // in storage
 	size       int64 // outOfBounds after a bad Sub
 	generation uint32
+	watcher    *watch.Memory // follows the writes through this range, if set
 }
 
 const outOfBounds = -1
@@ -59,6 +64,7 @@ func (r Range) Address() uint64 {
 	if r.storage == nil || r.storage.address == 0 || r.size < 0 {
 		return 0
 	}
+	r.lend()
 	return r.storage.address + uint64(r.offset)
 }
 

@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/vkattn/vkattn/engine/internal/vk"
+	"github.com/vkattn/vkattn/internal/watch"
 )
 
 // Recording is a list of commands that can be submitted any number of times. It places the
@@ -43,6 +44,7 @@ type recorder struct {
 	downloads []download
 	leases    []Lease
 	held      map[any]Lease
+	watchers  watchers
 
 	objects
 	run
@@ -139,6 +141,9 @@ func (r *recorder) use(memory Range, mode mode) error {
 		return err
 	}
 	r.accesses = append(r.accesses, access{memory.span(), mode})
+	if mode != reading && memory.watcher != nil {
+		r.watch(memory.watcher)
+	}
 	if mode != reading && memory.storage.pooled && r.mirrored.overlaps(memory.span()) {
 		r.mirrorsWritten = true
 	}
@@ -190,6 +195,9 @@ func (r *Recording) Hold(key any, l Lease) {
 	default:
 		r.leases = append(r.leases, l)
 		r.held[key] = l
+		if w, ok := l.(watch.Watcher); ok {
+			r.watch(w)
+		}
 	}
 }
 
@@ -218,7 +226,7 @@ func (r *Recording) Reset() {
 		r.leases[i] = nil
 		l.Release()
 	}
-	r.leases = r.leases[:0]
+	r.leases, r.watchers = r.leases[:0], watchers{list: emptied(r.watchers.list)}
 	clear(r.held)
 }
 

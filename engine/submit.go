@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/vkattn/vkattn/engine/internal/vk"
+	"github.com/vkattn/vkattn/internal/watch"
 )
 
 // waitSlice is how long a fence wait blocks before the context is looked at again.
@@ -93,6 +94,7 @@ func (r *recorder) begin(ctx context.Context, sync Sync) error {
 // prepare fills the inputs and pins the memory, once an abandoned run is out of the way.
 // With whole, inputs are uploaded even where they have not changed.
 func (r *recorder) prepare(ctx context.Context, whole bool) error {
+	r.watchers.tellAll(watch.Asked)
 	if err := contextError(ctx); err != nil {
 		return err
 	}
@@ -119,6 +121,7 @@ func (r *recorder) prepare(ctx context.Context, whole bool) error {
 		return fmt.Errorf("a recorded command's memory: %w", err)
 	}
 	r.pinned = len(r.named)
+	r.watchers.begin()
 	return nil
 }
 
@@ -303,11 +306,14 @@ func (r *recorder) settle(ctx context.Context) error {
 			copy(d.dst, d.staged.mapped())
 		}
 		if s.host {
-			if err := r.hosts[r.commands[s.end-1].word](ctx); err != nil {
+			host := r.commands[s.end-1].word
+			r.watchers.queued(int(host))
+			if err := r.hosts[host](ctx); err != nil {
 				return r.fail(err)
 			}
 		}
 		if s.last {
+			r.watchers.queued(len(r.hosts))
 			r.state = completed
 			r.unpin()
 		}
@@ -319,6 +325,7 @@ func (r *recorder) settle(ctx context.Context) error {
 func (r *recorder) fail(err error) error {
 	if err != nil {
 		r.abandon()
+		r.watchers.abandon()
 		r.failure = err
 	}
 	return err

@@ -7,6 +7,7 @@ import (
 
 	"github.com/vkattn/vkattn/engine/internal/vk"
 	"github.com/vkattn/vkattn/internal/floats"
+	"github.com/vkattn/vkattn/internal/watch"
 )
 
 // transferBytes bounds the staging memory of one upload or download.
@@ -163,6 +164,9 @@ func (t *Tensor) transfer(ctx context.Context, direction purpose, visit func(mem
 	if t.direct(direction) && d.memory.pinIdle(t.bytes) {
 		defer d.memory.unpin(t.bytes)
 		visit(t.bytes.mapped(), 0)
+		if direction == forUpload && t.bytes.watcher != nil {
+			t.bytes.watcher.Notify(watch.Queued)
+		}
 		return nil
 	}
 	rec := d.Record()

@@ -5,6 +5,7 @@ import (
 
 	"github.com/vkattn/vkattn/engine"
 	"github.com/vkattn/vkattn/internal/blocks"
+	"github.com/vkattn/vkattn/internal/watch"
 )
 
 // Batch is one step: new tokens for many sequences, packed end to end in the
@@ -18,8 +19,9 @@ type Batch struct {
 	requests []blocks.Request
 	queries  []int
 	shape    shape
-	opened   uint64 // counts the successful Appends
-	copyRoom int    // copies that recordings leave room for, whether needed or not
+	opened   uint64 // when the last Append succeeded, by watch.Now
+	ledger   ledger
+	copyRoom int // copies that recordings leave room for, whether needed or not
 
 	// The last inputs made for each group. Its layers share them, and so one upload.
 	slots  []*stepSlots
@@ -53,7 +55,10 @@ func (c *Cache) Append(extents ...Extent) (*Batch, error) {
 }
 
 func (c *Cache) newBatch() *Batch {
-	return &Batch{cache: c, slots: make([]*stepSlots, len(c.groups)), copies: make([]*copySlots, len(c.groups))}
+	return &Batch{
+		cache: c, ledger: ledger{layers: make([]layerProgress, len(c.stores))},
+		slots: make([]*stepSlots, len(c.groups)), copies: make([]*copySlots, len(c.groups)),
+	}
 }
 
 // Append opens a finished batch again, like [Cache.Append] but with no
@@ -81,7 +86,9 @@ func (b *Batch) Append(extents ...Extent) error {
 	}
 
 	const fnvPrime = 1099511628211
-	b.opened++
+	b.opened = watch.Now()
+	b.ledger.reset()
+	b.forgetSlots()
 	b.queries, b.shape = b.queries[:0], shape{}
 	for _, e := range extents {
 		b.queries = append(b.queries, e.queries)
@@ -111,6 +118,9 @@ func (c *Cache) checkExtent(e Extent) error {
 // Commit ends the step: lengths advance, full blocks become available to Match,
 // and blocks that left a window are released. Call it once the work that writes
 // every layer is done, or wholly queued.
+//
+// Match will not find tokens that some layer is known to lack, nor those of a tree
+// that were not computed as one chain, nor any token after them. That is no error.
 func (b *Batch) Commit() error {
 	c := b.Cache()
 	if err := c.usable(); err != nil {
@@ -118,6 +128,9 @@ func (b *Batch) Commit() error {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if b.step.Open() {
+		b.withholdUnsound()
+	}
 	return translate(b.step.Commit())
 }
 
@@ -200,6 +213,11 @@ func (b *Batch) Keep(rec *engine.Recording, entry int, path []int) {
 		rec.Fail(err)
 		return
 	}
+
+	c.mu.Lock()
+	b.ledger.keep(b.Len(), entry, path)
+	c.mu.Unlock()
+	b.follow(rec, notice{task: keeping, index: entry})
 
 	list, seen, _ := b.step.Entry(entry)
 	moves := make([]keptSlots, len(c.groups))

@@ -20,10 +20,12 @@ type Cache struct {
 	format  kvstore.Format
 	stores  []*kvstore.Store // per layer
 	groups  []blocks.Group
-	groupOf []int // per layer
+	groupOf []int           // per layer
+	outside []outsideWrites // per layer
+	spares  spareStates
 	closed  atomic.Bool
 
-	mu      sync.Mutex // guards the fields below, and every sequence
+	mu      sync.Mutex // guards the fields below, every sequence and every ledger
 	manager *blocks.Manager
 	scales  Scales
 }
@@ -53,11 +55,13 @@ func (c *Cache) allocate() error {
 	if memory := c.dev.Info().Memory; total > float64(memory) {
 		return fmt.Errorf("%w: the cache takes %.0f bytes, and the device has %d", engine.ErrOutOfMemory, total, memory)
 	}
+	c.outside = make([]outsideWrites, len(c.groupOf))
 	for layer, g := range c.groupOf {
 		store, err := kvstore.New(c.dev, c.format, c.groups[g].Blocks)
 		if err != nil {
 			return fmt.Errorf("%w (layer %d of a cache of %.0f bytes)", err, layer, total)
 		}
+		store.Watch(&c.outside[layer].memory)
 		c.stores = append(c.stores, store)
 	}
 	if c.config.Scales.static() {

@@ -10,11 +10,8 @@ import (
 )
 
 func TestBlocksAndTablesShowWhoHoldsWhat(t *testing.T) {
-	cache := newFixture(t, small(3)).Cache
-	a := cache.NewSequence()
-	batch, err := cache.Append(a.IDs([]int32{1, 2, 3, 4, 5}))
-	require.NoError(t, err)
-	require.NoError(t, batch.Commit())
+	f := newFixture(t, small(3))
+	cache, a := f.Cache, f.sequence(1, 2, 3, 4, 5)
 	b, err := a.Fork()
 	require.NoError(t, err)
 	require.NoError(t, b.Truncate(4))

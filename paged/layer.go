@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/vkattn/vkattn/engine"
+	"github.com/vkattn/vkattn/internal/blocks"
 	"github.com/vkattn/vkattn/internal/kvstore"
 )
 
@@ -21,6 +22,14 @@ type owner struct{ cache *Cache }
 
 func (o owner) Owns(batch kvstore.Batch) bool { return batch.(*Batch).Cache() == o.cache }
 
+func (o owner) BeginWrite(rec *engine.Recording, layer int, batch kvstore.Batch) {
+	o.cache.Layer(layer).copyShared(rec, batch.(*Batch), writing)
+}
+
+func (owner) Attend(rec *engine.Recording, batch kvstore.Batch, trees []blocks.Tree, masked bool) {
+	batch.(*Batch).follow(rec, notice{task: attending, draft: draft{trees, masked}})
+}
+
 // recordable checks that the cache is open, and on rec's device.
 func (c *Cache) recordable(rec *engine.Recording) error {
 	if err := c.usable(); err != nil {
@@ -34,9 +43,9 @@ func (c *Cache) recordable(rec *engine.Recording) error {
 
 // parts are what a Layer stands for.
 type parts struct {
-	cache *Cache
-	store *kvstore.Store
-	group int
+	cache        *Cache
+	store        *kvstore.Store
+	layer, group int
 }
 
 func (l Layer) open(rec *engine.Recording) (parts, error) {
@@ -49,7 +58,7 @@ func (l Layer) open(rec *engine.Recording) (parts, error) {
 	if layer.Store() == nil {
 		return parts{}, invalid("layer %d, want 0 to %d", layer.Index(), len(c.stores)-1)
 	}
-	return parts{c, layer.Store(), c.groupOf[layer.Index()]}, nil
+	return parts{c, layer.Store(), layer.Index(), c.groupOf[layer.Index()]}, nil
 }
 
 // openFor is open for work on the tokens of batch.
@@ -94,6 +103,7 @@ func (l Layer) write(rec *engine.Recording, batch *Batch, k, v *engine.Tensor, p
 	if err != nil {
 		return err
 	}
+	batch.follow(rec, notice{task: writing, index: p.layer})
 	want := stepSlots{batch: batch, group: p.group, rows: batch.Tokens(), padded: padded, shape: batch.shape}
 	if padded {
 		want.rows = max(want.rows, tokensIn(k))
@@ -110,12 +120,16 @@ func (l Layer) write(rec *engine.Recording, batch *Batch, k, v *engine.Tensor, p
 
 // CopyShared records only this layer's copy-on-write, for callers that store
 // the batch's tokens with a kernel of their own. It must come before that kernel.
-func (l Layer) CopyShared(rec *engine.Recording, batch *Batch) {
+func (l Layer) CopyShared(rec *engine.Recording, batch *Batch) { l.copyShared(rec, batch, copying) }
+
+// copyShared records the copy-on-write that is, or that starts, a task.
+func (l Layer) copyShared(rec *engine.Recording, batch *Batch, t task) {
 	p, err := l.openFor(rec, batch)
 	if err != nil {
 		rec.Fail(err)
 		return
 	}
+	batch.follow(rec, notice{task: t, index: p.layer})
 	p.copyShared(rec, batch)
 }
 
@@ -146,22 +160,12 @@ func (c *Cache) move(rec *engine.Recording, store *kvstore.Store, slots engine.R
 	}
 }
 
-// heldStaging is the scratch memory that the layers of one recording take turns with.
-type heldStaging struct{ memory engine.Range }
-
-// Release has nothing to do: the recording owns the memory.
-func (*heldStaging) Release() {}
-
 func (c *Cache) staging(rec *engine.Recording, bytes int64) engine.Range {
-	held, _ := rec.Held(c).(*heldStaging)
-	if held == nil {
-		held = new(heldStaging)
-		rec.Hold(c, held)
+	state := c.stateOf(rec)
+	if state.staging.Size() < bytes {
+		state.staging = rec.Scratch(bytes)
 	}
-	if held.memory.Size() < bytes {
-		held.memory = rec.Scratch(bytes)
-	}
-	return held.memory
+	return state.staging
 }
 
 // WriteSlots records the storing of row t of k and v in slots[t]; -1 skips the
@@ -173,8 +177,9 @@ func (l Layer) WriteSlots(rec *engine.Recording, slots []int32, k, v *engine.Ten
 		err = checkSlots(slots, p.cache.groups[p.group].Blocks*p.cache.config.BlockSize)
 	}
 	if err == nil {
-		list := slotList(slices.Clone(slots))
-		err = p.scatter(rec, rec.Input(&list), len(slots), k, v)
+		list := &slotWrite{slices.Clone(slots), p.cache, p.layer}
+		rec.Hold(noticeKey{}, list)
+		err = p.scatter(rec, rec.Input(list), len(slots), k, v)
 	}
 	rec.Fail(err)
 }
@@ -191,6 +196,7 @@ func (l Layer) WriteSlotTensor(rec *engine.Recording, slots, k, v *engine.Tensor
 		err = invalid("slots is %v, want i32 with at least %d entries", slots, tokensIn(k))
 	}
 	if err == nil {
+		rec.Hold(noticeKey{}, unknownSlots{&p.cache.outside[p.layer].memory})
 		err = p.scatter(rec, slots.Range(), tokensIn(k), k, v)
 	}
 	rec.Fail(err)

@@ -50,9 +50,11 @@ func (w *world) operate() {
 	}
 	i := w.rng.IntN(len(w.lists))
 	l := &w.lists[i]
-	switch op := w.rng.IntN(12); {
+	switch op := w.rng.IntN(13); {
 	case op < 5:
 		w.step()
+	case op == 12:
+		w.draft(l)
 	case op == 5:
 		n := max(0, len(l.ids)-w.rng.IntN(7))
 		if err := l.seq.Truncate(n); !errors.Is(err, paged.ErrReleased) {
@@ -94,7 +96,13 @@ func (w *world) step() {
 		return
 	}
 	w.seen["evicted"] += before.Cached - w.Stats().Cached
-	require.NoError(w.t, w.submit(func(rec *engine.Recording) { w.recordWrite(rec, batch, tags) }))
+	rec := w.dev.Record()
+	defer func() { require.NoError(w.t, rec.Close()) }()
+	use, misused := uses[w.rng.IntN(len(uses))], w.rng.IntN(8) == 0
+	if misused {
+		use = misuses[w.rng.IntN(len(misuses))]
+	}
+	use.way(w.fixture, rec, batch, tags)
 	if w.rng.IntN(5) == 0 {
 		batch.Abort()
 		return
@@ -102,6 +110,56 @@ func (w *world) step() {
 	require.NoError(w.t, batch.Commit())
 	for i := range w.lists {
 		w.lists[i].ids = slices.Concat(w.lists[i].ids, added[i])
+	}
+	if misused {
+		w.seen["misused"]++
+		w.dropAfterMisuse()
+	}
+}
+
+// dropAfterMisuse frees every sequence, since what they hold is undefined, and looks
+// each up again: whatever is found must read back right.
+func (w *world) dropAfterMisuse() {
+	for _, l := range w.lists {
+		w.free(l.seq)
+	}
+	for i, l := range w.lists {
+		seq := w.Match("", l.ids)
+		w.lists[i] = list{seq, l.ids[:seq.Len()]}
+		w.expect(seq, tagsOf(w.lists[i].ids)...)
+	}
+}
+
+// draft appends a chain with rejected tokens among it, and keeps the chain. The
+// Keep may never be submitted.
+func (w *world) draft(l *list) {
+	chain := w.randomIDs(1 + w.rng.IntN(4))
+	chainTags := tagsOf(slices.Concat(l.ids, chain))[len(l.ids):]
+	var ids, tags []int32
+	var path []int
+	for i := range chain {
+		if w.rng.IntN(2) == 0 {
+			ids, tags = append(ids, 0), append(tags, -1)
+		}
+		path = append(path, len(ids))
+		ids, tags = append(ids, chain[i]), append(tags, chainTags[i])
+	}
+	batch, err := w.Append(l.seq.IDs(ids))
+	if err != nil {
+		require.ErrorIs(w.t, err, paged.ErrOutOfBlocks)
+		return
+	}
+	require.NoError(w.t, w.submit(func(rec *engine.Recording) { w.recordWrite(rec, batch, tags) }))
+	rec, runs := w.dev.Record(), w.rng.IntN(3)
+	batch.Keep(rec, 0, path)
+	for range runs {
+		w.run(rec)
+	}
+	require.NoError(w.t, errors.Join(rec.Close(), batch.Commit()))
+	l.ids = slices.Concat(l.ids, chain)
+	if runs != 1 {
+		w.seen["misused Keep"]++
+		w.dropAfterMisuse()
 	}
 }
 
@@ -158,7 +216,7 @@ func TestDeviceAgainstListModel(t *testing.T) {
 			require.Equal(t, w.Stats().Total, w.Stats().Free)
 		})
 	}
-	for _, outcome := range []string{"full", "evicted", "hit", "swapped"} {
+	for _, outcome := range []string{"full", "evicted", "hit", "swapped", "misused", "misused Keep"} {
 		require.Positive(t, seen[outcome], "the operations never reach %q", outcome)
 	}
 }

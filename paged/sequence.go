@@ -24,8 +24,8 @@ func (s *Sequence) Tokens(n int) Extent { return Extent{seq: s, tokens: n, queri
 // IDs returns an extent of len(ids) new tokens. Once committed, the blocks that
 // they fill can be found by [Cache.Match]. Append copies the ids.
 //
-// The ids must determine the keys and values. So end a step that drafts a tree
-// with [Batch.Keep], or abort it.
+// The ids must determine the keys and values. [Batch.Commit] withholds the tokens
+// for which it can tell that they do not.
 func (s *Sequence) IDs(ids []int32) Extent {
 	return Extent{seq: s, tokens: len(ids), queries: len(ids), ids: ids}
 }

@@ -36,6 +36,7 @@ type entry struct {
 	seen, added int
 	kept        int // what Commit keeps of added, or -1 before Keep
 	ids         int // where its ids start in Step.ids, or -1
+	sound       int // the position from which Commit forgets the ids
 }
 
 // Begin reserves the blocks of every request, in order. On error nothing
@@ -61,7 +62,7 @@ func (s *Step) Begin(m *Manager, requests []Request) error {
 	clear(s.entries)
 	s.entries, s.ids = s.entries[:0], s.ids[:0]
 	for _, r := range requests {
-		e := entry{seq: r.Seq, seen: r.Seq.length, added: r.Tokens, kept: -1, ids: -1}
+		e := entry{seq: r.Seq, seen: r.Seq.length, added: r.Tokens, kept: -1, ids: -1, sound: MaxTokens}
 		if r.IDs != nil && len(r.Seq.ids) == e.seen {
 			e.ids = len(s.ids)
 			s.ids = append(s.ids, r.IDs...)
@@ -249,6 +250,14 @@ func (s *Step) Keep(entry int, path []int) error {
 	return nil
 }
 
+// Withhold makes Commit forget an entry's ids from a position on, so that no block
+// is ever offered for them or after them. The position is in the block of the
+// first new token, or later.
+func (s *Step) Withhold(entry, position int) {
+	e := &s.entries[entry]
+	e.sound = min(e.sound, position)
+}
+
 // Commit advances the lengths, offers the blocks that became full, and
 // releases the sources of copies and the blocks that left a window.
 func (s *Step) Commit() error {
@@ -269,8 +278,9 @@ func (s *Step) Commit() error {
 		seq.length = e.seen + added
 		if e.ids >= 0 {
 			seq.ids = append(seq.ids, s.ids[e.ids:e.ids+added]...)
-			seq.offerFullBlocks()
 		}
+		seq.ids = seq.ids[:min(len(seq.ids), e.sound)]
+		seq.offerFullBlocks()
 		seq.slideWindows()
 	}
 	s.finish()

@@ -1,5 +1,10 @@
 package kvstore
 
+import (
+	"github.com/vkattn/vkattn/engine"
+	"github.com/vkattn/vkattn/internal/blocks"
+)
+
 // A Layer is the representation of paged.Layer, which is declared as
 // `type Layer kvstore.Layer`. Converting it back lets attention reach the store
 // while no internal type shows in the public API.
@@ -14,6 +19,14 @@ type Layer struct {
 type Owner interface {
 	// Owns reports whether the batch appends to this cache.
 	Owns(Batch) bool
+	// BeginWrite records a layer's copy-on-write, and tells the cache that the commands
+	// that follow at once store all of the batch's new tokens in it. It fails the
+	// recording unless the batch is an open one of this cache.
+	BeginWrite(rec *engine.Recording, layer int, batch Batch)
+	// Attend tells the cache that the commands that follow compute the batch's new
+	// tokens as trees, one for each entry, or with nil as plain sequences. With masked,
+	// the application's mask or bias may arrange the plain ones otherwise.
+	Attend(rec *engine.Recording, batch Batch, trees []blocks.Tree, masked bool)
 }
 
 // A Batch is a *paged.Batch, which this package cannot name.

@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/vkattn/vkattn/engine"
 	"github.com/vkattn/vkattn/internal/kernel"
+	"github.com/vkattn/vkattn/internal/watch"
 )
 
 // A Store is one layer's pool of blocks. It is cut into pieces of whole blocks
@@ -142,6 +144,14 @@ func (s *Store) PieceBlocks() int { return s.pieceBlocks }
 // Tensors returns the keys and the values of each piece, shaped by the layout,
 // with head sizes padded to whole octets.
 func (s *Store) Tensors() (keys, values []*engine.Tensor) { return s.keys, s.values }
+
+// Watch makes m follow the writes through [Store.Tensors]. The store's own kernels
+// do not go through them.
+func (s *Store) Watch(m *watch.Memory) {
+	for _, tensor := range slices.Concat(s.keys, s.values) {
+		watch.Attach(tensor, m)
+	}
+}
 
 // Close frees the store's memory.
 func (s *Store) Close() error {

@@ -39,7 +39,7 @@ func Store(rec *engine.Recording, c *Call) (s Stored, err error) {
 	s.Where = Where{&s.step.lengths, placement{c.Dense != nil, layer.Window(), s.Store.Format().BlockSize}, layer.Index(), c.Queries}
 	if c.Fresh.Tokens() > 0 {
 		if c.Plan.Batch != nil {
-			c.Layer.CopyShared(rec, c.Plan.Batch)
+			layer.Owner().BeginWrite(rec, layer.Index(), c.Plan.Batch)
 		}
 		s.Store.Scatter(rec, s.slots(), c.K, c.V, s.rotation(c.Fresh))
 	}
