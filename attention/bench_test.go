@@ -125,6 +125,21 @@ func BenchmarkSharedPrefix(b *testing.B) {
 	}
 }
 
+// BenchmarkReplay times a step that was planned with a Capacity over one planned for its lengths.
+func BenchmarkReplay(b *testing.B) {
+	for name, fresh := range map[string]trial.Case{
+		"ragged": {Config: smolLM2, Sequences: append(reading(1, 131072), reading(127, 200)...)},
+		"forks":  {Config: llama, Sequences: reading(16, 4096+64), SharedPrefix: 4096},
+	} {
+		b.Run(name, func(b *testing.B) {
+			replayed := fresh
+			replayed.Capacity = fresh.Sequences[0].Seen + 128
+			least := leastTimes(b, fresh, replayed)
+			b.ReportMetric(least[1]/least[0], "x-fresh")
+		})
+	}
+}
+
 // BenchmarkHostCost times the planning and recording of a 32-layer decode step
 // for 64 sequences, and then the step.
 func BenchmarkHostCost(b *testing.B) {

@@ -126,6 +126,13 @@ func TestVendorGeometries(t *testing.T) {
 		Config: attention.Config{QHeads: 2, HeadDim: 60}, Sequences: long, Splits: 75, LSE: true, Sinks: true,
 	})
 	if len(nvidia.Info().Features.Matrices) > 0 {
+		t.Run("matrices over 64 keys", func(t *testing.T) {
+			t.Parallel()
+			requireRight(t, nvidia, trial.Case{
+				Config: attention.Config{QHeads: 1, HeadDim: 8, ValueDim: 16}, Options: attention.Options{"matrices": true, "half_precision": true, "matrix_step": 64},
+				Sequences: []paged.Entry{appended(100, 50)}, Type: engine.E4M3, BlockSize: 16,
+			})
+		})
 		run("matrices on an f16 cache", nvidia, true, trial.Case{
 			Config: attention.Config{QHeads: 3, KVHeads: 1, HeadDim: 12, ValueDim: 40}, Sequences: mixed, Input: engine.F16, LSE: true,
 		})
@@ -160,18 +167,20 @@ func TestSharedPrefix(t *testing.T) {
 	}
 	sequences[40] = appended(1000, 5) // ends one group, and the next starts after it
 
-	dispatches := map[bool]int64{}
-	for _, plain := range []bool{false, true} {
+	dispatches := func(shared bool, capacity int) int64 {
 		tr := newTrial(t, dev, trial.Case{
-			Config: small, Options: attention.Options{"shared_prefix": !plain, "decode_groups": 1, "prefill_groups": 1},
-			Sequences: sequences, SharedPrefix: 1000, LSE: true,
+			Config: small, Options: attention.Options{"shared_prefix": shared, "decode_groups": 1, "prefill_groups": 1},
+			Sequences: sequences, SharedPrefix: 1000, LSE: true, Capacity: capacity,
 		})
 		before := dev.Stats().Dispatches
 		require.NoError(t, tr.Run(t.Context()))
-		dispatches[plain] = dev.Stats().Dispatches - before
+		count := dev.Stats().Dispatches - before
 		require.NoError(t, tr.Check(t.Context(), 1000))
+		return count
 	}
-	assert.Greater(t, dispatches[false], dispatches[true], "a shared prefix is a pass of its own, with a reduction")
+	assert.Greater(t, dispatches(true, 0), dispatches(false, 0), "a shared prefix is a pass of its own, with a reduction")
+	sequences[40] = appended(1000, 1)
+	assert.Greater(t, dispatches(true, 1200), dispatches(false, 1200), "in a plan that is to be replayed")
 }
 
 func TestTinyWorkBudget(t *testing.T) {

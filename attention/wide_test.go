@@ -73,9 +73,9 @@ func TestWideAttention(t *testing.T) {
 			step, err := trial.New(t.Context(), dev, c)
 			require.NoError(t, err)
 			defer func() { assert.NoError(t, step.Close()) }()
+			assert.NoError(t, step.Check(t.Context(), math.MaxInt))
 			require.NoError(t, step.Attention.Warning())
 			require.Equal(t, fmt.Sprintf("%d-lane subgroups", lanes), step.Attention.Path().Name)
-			assert.NoError(t, step.Check(t.Context(), math.MaxInt))
 		})
 	}
 }

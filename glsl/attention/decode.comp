@@ -1,7 +1,14 @@
 // decode.comp: flash decoding. A workgroup serves one token's query heads that
-// share a KV head, over one split of the keys, so each stored word is read
-// once, in 128-bit loads that a team makes side by side. Its teams take
-// different keys, and merge at the end.
+// share a KV head, over one split of the keys, so each stored word is read once.
+//
+//  1. Each team loads its rows' queries, an octet or two to a lane.
+//  2. The teams take turns at the keys, a burst each. A team loads the burst in
+//     128-bit words side by side, sums the dot products over its lanes, updates
+//     the running softmax, and adds the weighted values (softmax.glsl).
+//  3. The teams of a crew merge their states by exchanges, and the crews theirs
+//     through shared memory. That is the kernel's only barrier.
+//  4. The first teams store the result, or a partial one for reduce.comp.
+//
 // Reference: Attend in internal/reference.
 // Variants: SUBGROUP ADDRESS|TEXEL
 #version 450
@@ -10,39 +17,71 @@
 #include "attention/softmax.glsl"
 
 // Where the rows would not fit one team's registers, this many neighbouring
-// teams share them out, and load the same keys at the same time. A workgroup
-// wider than a subgroup has no other teams, and so nothing to merge.
+// teams share them out, and load the same keys at the same time.
 layout(constant_id = 44) const uint ROW_TEAMS = 1;
+// A crew is a subgroup, or as many as hold ROW_TEAMS teams.
+layout(constant_id = 45) const uint CREWS = 1;
+const uint CREW = WIDTH / CREWS, ROW_LANES = ROW_TEAMS * TEAM;
 
-// Where quads can be loaded as they are stored, all of a step's keys, and later
-// its values, are fetched before any is widened. A quad is an octet of 16-bit
-// elements, or if PAIRED two of 8-bit ones.
-bool byQuads() { return PAIRED || STORE_ALIGNED && STORE_BITS == 16; }
-const uint QUAD_OCTETS = PAIRED ? 2 : 1;
-uvec4 fetched[STEP][LANE_KEYS > LANE_VALUES ? LANE_KEYS : LANE_VALUES];
+// Where codes can be loaded as they are stored, all of a burst's keys, and later
+// its values, are fetched before any is widened. A load is an octet, or if PAIRED
+// two octets of 8-bit codes.
+const bool FETCHES = STORE_ALIGNED && STORE_BITS <= 16;
+const uint LOAD_OCTETS = PAIRED ? 2 : 1;
+uvec4 fetched[BURST][LANE_KEYS > LANE_VALUES ? LANE_KEYS : LANE_VALUES];
 
-#define DEFINE_STEP_READER(NAME, LOAD, QUAD, LANE_OCTETS)                         \
-    Octet NAME(uint s, uint o) {                                                  \
-        int key = stepFirst + int(s);                                             \
-        if (!byQuads()) return LOAD(blockInStep(key), key, laneOctet(o));         \
-        if (s + o == 0) UNROLLED(i, STEP) UNROLLED(q, LANE_OCTETS / QUAD_OCTETS)  \
-            fetched[i][q] = QUAD(blockInStep(key + int(i)), key + int(i), q * TEAM + teamLane()); \
-        uvec4 words = fetched[s][o / QUAD_OCTETS];                                \
-        if (PAIRED) words.xy = uvec2(words[o % 2 * 2], words[o % 2 * 2 + 1]);     \
-        return cacheWiden(STORE_CODEC, words);                                    \
+void fetchKeys() {
+    if (FETCHES) UNROLLED(s, BURST) UNROLLED(q, LANE_KEYS / LOAD_OCTETS)
+        fetched[s][q] = keyCodes(blockInBurst(keyAt(s)), keyAt(s), q * TEAM + teamLane(), LOAD_OCTETS);
+}
+
+void fetchValues() {
+    if (FETCHES) UNROLLED(s, BURST) UNROLLED(q, LANE_VALUES / LOAD_OCTETS)
+        fetched[s][q] = valueCodes(blockInBurst(keyAt(s)), keyAt(s), q * TEAM + teamLane(), LOAD_OCTETS);
+}
+
+Octet widenFetched(uint s, uint o) {
+    uvec4 words = fetched[s][o / LOAD_OCTETS];
+    if (PAIRED) words.xy = uvec2(words[o % 2 * 2], words[o % 2 * 2 + 1]);
+    return cacheWiden(STORE_CODEC, words);
+}
+
+Octet burstKey(uint s, uint o) { return FETCHES ? widenFetched(s, o) : loadKey(blockInBurst(keyAt(s)), keyAt(s), laneOctet(o)); }
+Octet burstValue(uint s, uint o) { return FETCHES ? widenFetched(s, o) : loadValue(blockInBurst(keyAt(s)), keyAt(s), laneOctet(o)); }
+vec2 burstScales(int key) { return tokenScales(blockInBurst(key), key); }
+bool widensLate() { return FETCHES && WIDTH >= 32; } // a CPU driver has no registers to save
+
+// A later crew hands over, for each row, its peak and total and then its sums.
+const uint ROW_QUADS = 1 + 2 * LANE_VALUES;
+shared vec4 handed[CREWS == 1 ? 1 : (CREWS - 1) * ROWS * ROW_QUADS * ROW_LANES];
+
+uint handedAt(uint crew, uint r, uint quad) { return (((crew - 1) * ROWS + r) * ROW_QUADS + quad) * ROW_LANES + laneIndex() % CREW; }
+
+// mergeCrews leaves the whole workgroup's state in its first ROW_LANES lanes.
+void mergeCrews() {
+    uint own = laneIndex() / CREW;
+    if (own > 0 && laneIndex() % CREW < ROW_LANES) UNROLLED(r, ROWS) {
+        handed[handedAt(own, r, 0)] = vec4(peak.row[r], total.row[r], 0, 0);
+        UNROLLED(q, 2 * LANE_VALUES) handed[handedAt(own, r, 1 + q)] = weighted[r][q / 2][q % 2];
     }
-DEFINE_STEP_READER(stepKey, loadKey, keyQuad, LANE_KEYS)
-DEFINE_STEP_READER(stepValue, loadValue, valueQuad, LANE_VALUES)
-
-vec2 stepScales(int key) { return tokenScales(blockInStep(key), key); }
+    barrier();
+    if (laneIndex() < ROW_LANES) [[dont_unroll]] for (uint crew = 1; crew < CREWS; crew++) UNROLLED(r, ROWS) {
+        vec2 other = handed[handedAt(crew, r, 0)].xy;
+        float top = max(peak.row[r], other.x), shrink = exp2(peak.row[r] - top), weight = exp2(other.x - top);
+        peak.row[r] = top, total.row[r] = total.row[r] * shrink + other.y * weight;
+        UNROLLED(q, 2 * LANE_VALUES)
+            weighted[r][q / 2][q % 2] = weighted[r][q / 2][q % 2] * shrink + handed[handedAt(crew, r, 1 + q)] * weight;
+    }
+}
 
 void main() {
     uint keyTeam = teamIndex() / ROW_TEAMS;
     if (!beginTile(ROW_TEAMS * ROWS, teamIndex() % ROW_TEAMS * ROWS, true)) return;
     vec2 gains = headScales();
-    UNROLLED(r, ROWS) loadQuery(r, rowAt(r), queryGain() * gains.x);
-    FOR_EACH_STEP(TEAMS / ROW_TEAMS * STEP, true, attendStep(first + int(keyTeam * STEP)))
-    endSteps();
-    mergeTeams(ROW_TEAMS);
-    if (keyTeam == 0) UNROLLED(r, ROWS) storeRow(r, rowAt(r), gains.y);
+    loadQueries(queryGain() * gains.x);
+    FOR_EACH_BURST(TEAMS / ROW_TEAMS * BURST, true, attendBurst(first + int(keyTeam * BURST)))
+    endBursts();
+    mergeTeams(ROW_TEAMS, CREW);
+    if (CREWS > 1) mergeCrews();
+    if (keyTeam == 0) storeRows(gains.y);
 }

@@ -74,10 +74,26 @@ uint nearestKey(int key) { return uint(clamp(key, keysBegin, keysEnd - 1)); }
 Block blockOf(int key) { return findBlock(plan[item.table + int(nearestKey(key) / BLOCK_SIZE)]); }
 Place placeOf(Block block, int key) { return Place(block.index, kvHead, nearestKey(key) % BLOCK_SIZE); }
 
+// DEFINE_CODES defines uvec4 NAME(block, key, load, octets): one load of that many
+// octets as they are stored, at most 128 bits, from an aligned vector of whole loads.
+// A load past the end repeats the last.
+#define DEFINE_CODES(NAME, BUFFER, SKIP_NAME, OFFSET, DIM)                        \
+    uvec4 NAME(Block block, int key, uint load, uint octets) {                    \
+        uint elements = 8 * octets, bits = elements * STORE_BITS;                 \
+        uint at = (SKIP(SKIP_NAME) + OFFSET(placeOf(block, key), 0)) / elements + min(load, (DIM - 1) / elements); \
+        uvec4 words = bits == 128 ? BUFFER(Quads, at)                             \
+                    : bits == 64  ? uvec4(BUFFER(Pairs, at), 0, 0)                \
+                                  : uvec4(BUFFER(Words, at), 0, 0, 0);            \
+        return mix(uvec4(0), words, bvec4(block.here));                           \
+    }
+DEFINE_CODES(keyCodes, KEYS, keySkip, keyOffset, KEY_DIM)
+DEFINE_CODES(valueCodes, VALUES, valueSkip, valueOffset, VALUE_DIM)
+
 // DEFINE_LOAD defines Octet NAME(block, key, octet), unscaled. An octet or an
 // element past the end of the vector repeats the last one.
-#define DEFINE_LOAD(NAME, BUFFER, SKIP_NAME, OFFSET, DIM)                         \
+#define DEFINE_LOAD(NAME, CODES, BUFFER, SKIP_NAME, OFFSET, DIM)                  \
     Octet NAME(Block block, int key, uint octet) {                                \
+        if (STORE_ALIGNED && STORE_BITS <= 16) return cacheWiden(STORE_CODEC, CODES(block, key, octet, 1)); \
         octet = min(octet, (DIM - 1) / 8);                                        \
         uint at = SKIP(SKIP_NAME) + OFFSET(placeOf(block, key), octet);           \
         Octet x;                                                                  \
@@ -88,29 +104,13 @@ Place placeOf(Block block, int key) { return Place(block.index, kvHead, nearestK
                 code[i / 4][i % 4] = elementCode(STORE_CODEC, BUFFER(Words, wordOf(STORE_CODEC, element)), element); \
             }                                                                     \
             x = Octet(cacheDecode(STORE_CODEC, code[0]), cacheDecode(STORE_CODEC, code[1])); \
-        } else if (STORE_CODEC == F32) {                                          \
-            x = Octet(uintBitsToFloat(BUFFER(Quads, at / 4)), uintBitsToFloat(BUFFER(Quads, at / 4 + 1))); \
         } else {                                                                  \
-            uvec4 words = STORE_BITS == 16 ? BUFFER(Quads, at / 8)                \
-                        : STORE_BITS == 8  ? uvec4(BUFFER(Pairs, at / 8), 0, 0)   \
-                                           : uvec4(BUFFER(Words, at / 8), 0, 0, 0); \
-            x = cacheWiden(STORE_CODEC, words);                                   \
+            x = Octet(uintBitsToFloat(BUFFER(Quads, at / 4)), uintBitsToFloat(BUFFER(Quads, at / 4 + 1))); \
         }                                                                         \
         return Octet(mix(vec4(0), x[0], bvec4(block.here)), mix(vec4(0), x[1], bvec4(block.here))); \
     }
-DEFINE_LOAD(loadKey, KEYS, keySkip, keyOffset, KEY_DIM)
-DEFINE_LOAD(loadValue, VALUES, valueSkip, valueOffset, VALUE_DIM)
-
-// DEFINE_QUAD defines uvec4 NAME(block, key, quad): 128 bits as they are stored,
-// for vectors of whole, aligned quads. One past the end repeats the last.
-#define DEFINE_QUAD(NAME, BUFFER, SKIP_NAME, OFFSET, DIM)                         \
-    uvec4 NAME(Block block, int key, uint quad) {                                 \
-        uint elements = 128 / STORE_BITS;                                         \
-        uint at = (SKIP(SKIP_NAME) + OFFSET(placeOf(block, key), 0)) / elements;  \
-        return mix(uvec4(0), BUFFER(Quads, at + min(quad, (DIM - 1) / elements)), bvec4(block.here)); \
-    }
-DEFINE_QUAD(keyQuad, KEYS, keySkip, keyOffset, KEY_DIM)
-DEFINE_QUAD(valueQuad, VALUES, valueSkip, valueOffset, VALUE_DIM)
+DEFINE_LOAD(loadKey, keyCodes, KEYS, keySkip, keyOffset, KEY_DIM)
+DEFINE_LOAD(loadValue, valueCodes, VALUES, valueSkip, valueOffset, VALUE_DIM)
 
 // tokenScales returns the dynamic scales of a token's key and value.
 vec2 tokenScales(Block block, int key) {

@@ -8,101 +8,107 @@
 #include "shared/lanes.glsl"
 #include "attention/softmax.glsl"
 
-// With TILE_KEYS, a multiple of STEP, keys and values are handed over through
-// shared memory. That suits GPUs. On CPU drivers, shared memory is as slow as
-// any other: the lanes each load a part and shuffle it (RELAY), or else every
-// team loads for itself.
-layout(constant_id = 44) const uint TILE_KEYS = 0;
+// With a tile, keys and values are handed over through shared memory. That suits
+// GPUs. On CPU drivers, shared memory is as slow as any other: the lanes each load
+// a part and shuffle it (RELAY), or else every team loads for itself.
+layout(constant_id = 44) const uint TILE_KEYS = 0; // that fit as f32; a multiple of BURST
 layout(constant_id = 45) const bool RELAY = false;
 
-// A vector's low quads come before its high ones, so that neighbouring lanes
+// A PACKED tile holds 16 bits an element, and so twice the keys for half the
+// reads: 16-bit codes as they are stored, narrower ones as bf16, which holds
+// them exactly. Their scales are kept apart.
+const bool TILED = TILE_KEYS != 0, PACKED = TILED && STORE_ALIGNED && STORE_BITS <= 16;
+const uint OCTET_QUADS = PACKED ? 1 : 2, HELD_KEYS = TILE_KEYS * 2 / OCTET_QUADS;
+// An f32 vector's low quads come before its high ones, so that neighbouring lanes
 // read neighbouring banks.
-const uint TILE_STRIDE = 2 * (KEY_OCTETS + VALUE_OCTETS);
-shared vec4 tile[TILE_KEYS == 0 ? 1 : TILE_KEYS * TILE_STRIDE];
-uint tileStep; // where the step's first key is
+const uint VALUES_AT = OCTET_QUADS * KEY_OCTETS, LINE = OCTET_QUADS * (KEY_OCTETS + VALUE_OCTETS);
+shared uvec4 tile[TILED ? HELD_KEYS * LINE : 1];
+shared vec2 tileScales[TILED ? 2 * TILE_KEYS : 1];
+uint inTile = 0; // keys of the tile that are used up
 
-#define STAGE(LOAD, OCTETS, OFFSET, SCALE)                                        \
-    for (uint i = laneIndex(); i < TILE_KEYS * OCTETS; i += WIDTH) {              \
-        int key = first + int(i / OCTETS);                                        \
-        Block block = blockOf(key);                                               \
-        Octet x = LOAD(block, key, i % OCTETS) * tokenScales(block, key).SCALE;   \
-        uint at = i / OCTETS * TILE_STRIDE + OFFSET + i % OCTETS;                 \
-        tile[at] = x[0], tile[at + OCTETS] = x[1];                                \
-    }
+uvec4 upperHalves(Octet x) {
+    uvec4 low = floatBitsToUint(x[0]) >> 16, high = floatBitsToUint(x[1]) >> 16;
+    return uvec4(joinHalves(low), joinHalves(high));
+}
+
+void stageOctet(uint at, uint octets, Octet x) {
+    if (PACKED) tile[at] = upperHalves(x);
+    else tile[at] = floatBitsToUint(x[0]), tile[at + octets] = floatBitsToUint(x[1]);
+}
 
 void stageTile(int first) {
     barrier();
-    STAGE(loadKey, KEY_OCTETS, 0, x)
-    STAGE(loadValue, VALUE_OCTETS, 2 * KEY_OCTETS, y)
+    for (uint i = laneIndex(); i < HELD_KEYS * KEY_OCTETS; i += WIDTH) {
+        uint octet = i % KEY_OCTETS, at = i / KEY_OCTETS * LINE + octet;
+        int key = first + int(i / KEY_OCTETS);
+        if (PACKED && STORE_BITS == 16) tile[at] = keyCodes(blockOf(key), key, octet, 1);
+        else stageOctet(at, KEY_OCTETS, loadKey(blockOf(key), key, octet));
+    }
+    for (uint i = laneIndex(); i < HELD_KEYS * VALUE_OCTETS; i += WIDTH) {
+        uint octet = i % VALUE_OCTETS, at = i / VALUE_OCTETS * LINE + VALUES_AT + octet;
+        int key = first + int(i / VALUE_OCTETS);
+        if (PACKED && STORE_BITS == 16) tile[at] = valueCodes(blockOf(key), key, octet, 1);
+        else stageOctet(at, VALUE_OCTETS, loadValue(blockOf(key), key, octet));
+    }
+    if (SCALES == DYNAMIC_SCALES && laneIndex() < HELD_KEYS) {
+        int key = first + int(laneIndex());
+        tileScales[laneIndex()] = tokenScales(blockOf(key), key);
+    }
     barrier();
 }
 
+// tileOctet returns an octet of the burst's key s, from a vector of `octets` at `start` in its line.
+Octet tileOctet(uint s, uint start, uint octets, uint o) {
+    uint at = (inTile + s) * LINE + start + min(laneOctet(o), octets - 1);
+    if (PACKED) return cacheWiden(STORE_BITS == 16 ? STORE_CODEC : BF16, tile[at]);
+    return Octet(uintBitsToFloat(tile[at]), uintBitsToFloat(tile[at + octets]));
+}
+
+Octet relayed[BURST]; // this lane's share of the WIDTH octets being handed round
+
+// startsRelay says whether the lanes must load the next WIDTH octets before octet o is read.
+bool startsRelay(uint o) { return RELAY && o % TEAMS == 0; }
+
+Octet relayedOctet(uint s, uint o) {
 #ifdef SUBGROUP
-Octet relayed[STEP]; // this lane's share of the WIDTH octets being handed round
-#define RETURN_RELAYED(LOAD)                                                      \
-    if (o % TEAMS == 0) relayed[s] = LOAD(block, key, o * TEAM + laneIndex());    \
     return readLaneOctet(relayed[s], o % TEAMS * TEAM + teamLane());
 #else
-#define RETURN_RELAYED(LOAD)
+    return ZERO_OCTET; // RELAY needs subgroups
 #endif
-
-#define DEFINE_STEP_READER(NAME, LOAD, OCTETS, OFFSET)                            \
-    Octet NAME(uint s, uint o) {                                                  \
-        uint octet = laneOctet(o);                                                \
-        if (TILE_KEYS != 0) {                                                     \
-            uint at = tileStep + s * TILE_STRIDE + OFFSET + min(octet, OCTETS - 1); \
-            return Octet(tile[at], tile[at + OCTETS]);                            \
-        }                                                                         \
-        int key = stepFirst + int(s);                                             \
-        Block block = blockInStep(key);                                           \
-        if (RELAY) { RETURN_RELAYED(LOAD) }                                       \
-        return LOAD(block, key, octet);                                           \
-    }
-DEFINE_STEP_READER(stepKey, loadKey, KEY_OCTETS, 0)
-DEFINE_STEP_READER(stepValue, loadValue, VALUE_OCTETS, 2 * KEY_OCTETS)
-
-vec2 stepScales(int key) {
-    if (TILE_KEYS != 0) return vec2(1);
-    return tokenScales(blockInStep(key), key);
 }
 
-uint inTile = 0; // keys of the tile that are used up
-
-void prefillStep(int first) {
-    if (TILE_KEYS != 0) {
-        if (inTile == 0) stageTile(first);
-        tileStep = inTile * TILE_STRIDE;
-        inTile = inTile + STEP == TILE_KEYS ? 0 : inTile + STEP;
-    }
-    attendStep(first);
+Octet burstKey(uint s, uint o) {
+    if (TILED) return tileOctet(s, 0, KEY_OCTETS, o);
+    if (startsRelay(o)) relayed[s] = loadKey(blockInBurst(keyAt(s)), keyAt(s), o * TEAM + laneIndex());
+    return RELAY ? relayedOctet(s, o) : loadKey(blockInBurst(keyAt(s)), keyAt(s), laneOctet(o));
 }
 
-// Rows are loaded and stored in rolled loops, which halves the time to compile.
-// Registers cannot be indexed, so the rows move along them instead.
-void loadQueries(float gain) {
-    uint row = 0;
-    [[dont_unroll]] do {
-        UNROLLED(r, ROWS - 1) UNROLLED(o, LANE_KEYS) queries[r][o] = queries[r + 1][o];
-        loadQuery(ROWS - 1, rowAt(row), gain);
-    } while (++row < ROWS);
+Octet burstValue(uint s, uint o) {
+    if (TILED) return tileOctet(s, VALUES_AT, VALUE_OCTETS, o);
+    if (startsRelay(o)) relayed[s] = loadValue(blockInBurst(keyAt(s)), keyAt(s), o * TEAM + laneIndex());
+    return RELAY ? relayedOctet(s, o) : loadValue(blockInBurst(keyAt(s)), keyAt(s), laneOctet(o));
 }
 
-void storeRows(float gain) {
-    uint row = 0;
-    [[dont_unroll]] do {
-        storeRow(0, rowAt(row), gain);
-        UNROLLED(r, ROWS - 1) {
-            peak.row[r] = peak.row[r + 1], total.row[r] = total.row[r + 1];
-            UNROLLED(o, LANE_VALUES) weighted[r][o] = weighted[r + 1][o];
-        }
-    } while (++row < ROWS);
+vec2 burstScales(int key) {
+    if (TILED && SCALES == DYNAMIC_SCALES) return tileScales[inTile + key - burstFirst];
+    return tokenScales(blockInBurst(key), key);
+}
+
+void fetchKeys() {}
+void fetchValues() {}
+bool widensLate() { return TILED; }
+
+void prefillBurst(int first) {
+    if (TILED && inTile == 0) stageTile(first);
+    attendBurst(first);
+    if (TILED) inTile = inTile + BURST == HELD_KEYS ? 0 : inTile + BURST;
 }
 
 void main() {
     if (!beginTile(TEAMS * ROWS, teamIndex() * ROWS, false)) return;
     vec2 gains = headScales();
     loadQueries(queryGain() * gains.x);
-    FOR_EACH_STEP(STEP, TILE_KEYS == 0, prefillStep(first))
-    endSteps();
+    FOR_EACH_BURST(BURST, !TILED, prefillBurst(first))
+    endBursts();
     storeRows(gains.y);
 }

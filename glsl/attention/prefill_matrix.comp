@@ -1,9 +1,17 @@
 // prefill_matrix.comp: prefill on cooperative matrices, which multiply in f16
 // and sum in f32, for any tile shape M x N x K that the device lists.
 //
-// A subgroup serves M rows, each with a team of its lanes. Which lane holds
-// which element of a matrix is unknown, so the scores pass through shared
-// memory to the softmax core, and the weights come back the same way.
+// It is FlashAttention-2. A subgroup keeps the queries and the sums of M rows in
+// registers. The workgroup shares one f16 tile of keys and one of values, and each
+// is fetched while the other is in use, so a burst of keys takes two barriers:
+//
+//   fetch values     scores = queries x keys; softmax   stage values     barrier
+//   fetch next keys  sums += weights x values           stage next keys  barrier
+//
+// Which lane holds which element of a matrix is unknown, and an accumulator cannot
+// become an operand. So each subgroup passes its scores to the softmax core, and the
+// weights back, through lines of shared memory of its own, which need no barrier
+// beyond the subgroup.
 // Reference: Attend in internal/reference.
 // Variants: ADDRESS
 #version 450
@@ -20,17 +28,17 @@ const float WEIGHT_GAIN = 16384;
 // more, which spreads a column over the banks.
 const uint KEY_PARTS = CEIL_DIV(KEY_DIM, K), VALUE_PARTS = CEIL_DIV(VALUE_DIM, N);
 const uint KEY_QUADS = KEY_PARTS * K / 8, VALUE_QUADS = VALUE_PARTS * N / 8;
-const uint KEY_LINE = KEY_QUADS + 1, VALUE_LINE = STEP / 8 + 1, WEIGHTS_AT = N / 4;
-const uint ROW_LINE = (STEP / 4 > WEIGHTS_AT + STEP / 8 ? STEP / 4 : WEIGHTS_AT + STEP / 8) + 1;
-const uint VALUES_AT = STEP * KEY_LINE, TILE_SIZE = VALUES_AT + VALUE_QUADS * 8 * VALUE_LINE;
+// Scores, and at the end outputs, pass through a row's line COLUMNS at a time.
+const uint COLUMNS = BURST < 32 ? BURST : 32, LANE_COLUMNS = COLUMNS / TEAM;
+const uint KEY_LINE = KEY_QUADS + 1, VALUE_LINE = BURST / 8 + 1, WEIGHTS_AT = N / 4;
+const uint ROW_LINE = (COLUMNS / 4 > WEIGHTS_AT + BURST / 8 ? COLUMNS / 4 : WEIGHTS_AT + BURST / 8) + 1;
+const uint VALUES_AT = BURST * KEY_LINE, TILE_SIZE = VALUES_AT + VALUE_QUADS * 8 * VALUE_LINE;
 
-// First the queries, then each step's keys and values, in half quads. Values are
-// transposed, since AMD's chips would load the other order element by element.
-shared uvec2 operands[2 * (TILE_SIZE > TEAMS * KEY_LINE ? TILE_SIZE : TEAMS * KEY_LINE)];
+// First the queries, then each burst's keys and values. Values are transposed,
+// since AMD's chips would load the other order element by element.
+shared uvec4 operands[TILE_SIZE > TEAMS * KEY_LINE ? TILE_SIZE : TEAMS * KEY_LINE];
 // Each row's scores, then its shrink factor and weights, and at the end its outputs.
 shared uvec4 rowLines[TEAMS * ROW_LINE];
-
-#define LOAD_OPERAND(MATRIX, AT, LINE, ORDER) coopMatLoad(MATRIX, operands, 2 * (AT), 2 * LINE, ORDER)
 
 uint subgroupLines, line; // where the subgroup's rows, and the team's, start in rowLines
 vec2 factors;
@@ -38,80 +46,108 @@ Left queryParts[KEY_PARTS];
 Sums outputs[VALUE_PARTS];
 
 // Scales are applied on the way to shared memory.
-vec2 stepScales(int key) { return vec2(1); }
+vec2 burstScales(int key) { return vec2(1); }
 
-// DEFINE_FETCH defines uvec4 NAME(s, octet), which gives the step's key or value
-// s as f16. Padding repeats the last octet, which meets the queries' zeros or is
-// not stored.
-#define DEFINE_FETCH(NAME, LOAD, QUAD, SCALE)                                     \
-    uvec4 NAME(uint s, uint octet) {                                              \
-        int key = stepFirst + int(s);                                             \
-        Block block = blockInStep(key);                                           \
-        if (STORE_CODEC == F16 && STORE_ALIGNED) return QUAD(block, key, octet);  \
-        return halvesOf(LOAD(block, key, octet) * (tokenScales(block, key) * factors).SCALE); \
-    }
-DEFINE_FETCH(fetchKey, loadKey, keyQuad, x)
-DEFINE_FETCH(fetchValue, loadValue, valueQuad, y)
+// ownKey follows the order in which scores come back: LANE_COLUMNS of each turn.
+uint ownKey(uint i) { return i / LANE_COLUMNS * COLUMNS + teamLane() * LANE_COLUMNS + i % LANE_COLUMNS; }
 
-void stageQuad(uint at, uvec4 quad) { operands[2 * at] = quad.xy, operands[2 * at + 1] = quad.zw; }
+// keyHalves and valueHalves return an octet as f16. Padding repeats the last octet,
+// which meets the queries' zeros or is not stored.
+const bool STORED_AS_HALVES = STORE_CODEC == F16 && STORE_ALIGNED;
+
+uvec4 keyHalves(Block block, int key, uint octet) {
+    if (STORED_AS_HALVES) return keyCodes(block, key, octet, 1);
+    return halvesOf(loadKey(block, key, octet) * (tokenScales(block, key).x * factors.x));
+}
+
+uvec4 valueHalves(Block block, int key, uint octet) {
+    if (STORED_AS_HALVES) return valueCodes(block, key, octet, 1);
+    return halvesOf(loadValue(block, key, octet) * (tokenScales(block, key).y * factors.y));
+}
 
 void stageQueries() {
     loadQuery(0, rowAt(0), 1);
     UNROLLED(o, CEIL_DIV(KEY_QUADS, TEAM)) if (laneOctet(o) < KEY_QUADS)
-        stageQuad(teamIndex() * KEY_LINE + laneOctet(o), o < LANE_KEYS ? halvesOf(queries[0][min(o, LANE_KEYS - 1)]) : uvec4(0));
+        operands[teamIndex() * KEY_LINE + laneOctet(o)] = o < LANE_KEYS ? halvesOf(queries[0][min(o, LANE_KEYS - 1)]) : uvec4(0);
     shareInSubgroup();
-    UNROLLED(k, KEY_PARTS) LOAD_OPERAND(queryParts[k], gl_SubgroupID * M * KEY_LINE + k * K / 8, KEY_LINE, ROW_MAJOR);
+    UNROLLED(k, KEY_PARTS) coopMatLoad(queryParts[k], operands, gl_SubgroupID * M * KEY_LINE + k * K / 8, KEY_LINE, ROW_MAJOR);
 }
 
-// EACH_SHARE runs its statement for the lane's i-th of COUNT things, `index`.
-#define EACH_SHARE(COUNT, STATEMENT)                                              \
-    UNROLLED(i, CEIL_DIV(COUNT, WIDTH)) {                                         \
-        uint index = i * WIDTH + laneIndex();                                     \
-        if ((i + 1) * WIDTH <= COUNT || index < COUNT) { STATEMENT; }             \
+// A lane's share of a tile is octets of single keys, or of four values, which it transposes.
+const uint FOURS = BURST / 4, KEY_SHARES = BURST * KEY_QUADS, VALUE_SHARES = FOURS * VALUE_QUADS;
+uvec4 keyShares[CEIL_DIV(KEY_SHARES, WIDTH)], valueShares[CEIL_DIV(VALUE_SHARES, WIDTH)][4];
+
+// share returns the lane's i-th of `count` shares. Spare lanes repeat the last, and stage nothing.
+uint share(uint i, uint count) { return min(i * WIDTH + laneIndex(), count - 1); }
+bool ownsShare(uint i, uint count) { return (i + 1) * WIDTH <= count || i * WIDTH + laneIndex() < count; }
+
+void fetchKeyTile(int first) {
+    Block whole = blockOf(first);
+    UNROLLED(i, CEIL_DIV(KEY_SHARES, WIDTH)) {
+        int key = first + int(share(i, KEY_SHARES) / KEY_QUADS);
+        if (!BURST_IN_ONE_BLOCK) whole = blockOf(key);
+        keyShares[i] = keyHalves(whole, key, share(i, KEY_SHARES) % KEY_QUADS);
     }
-
-// stageStep fetches all before the barrier, so that the loads are in flight
-// together. A lane transposes an octet of four values.
-void stageStep() {
-    const uint FOURS = STEP / 4, KEY_SHARES = STEP * KEY_QUADS, VALUE_SHARES = FOURS * VALUE_QUADS;
-    uvec4 keys[CEIL_DIV(KEY_SHARES, WIDTH)], values[CEIL_DIV(VALUE_SHARES, WIDTH)][4];
-    EACH_SHARE(KEY_SHARES, keys[i] = fetchKey(index / KEY_QUADS, index % KEY_QUADS))
-    EACH_SHARE(VALUE_SHARES, UNROLLED(s, 4) values[i][s] = fetchValue(index % FOURS * 4 + s, index / FOURS))
-    barrier();
-    EACH_SHARE(KEY_SHARES, stageQuad(index + index / KEY_QUADS, keys[i]))
-    EACH_SHARE(VALUE_SHARES, UNROLLED(d, 8) {
-        uvec4 words = uvec4(values[i][0][d / 2], values[i][1][d / 2], values[i][2][d / 2], values[i][3][d / 2]);
-        operands[2 * (VALUES_AT + (index / FOURS * 8 + d) * VALUE_LINE) + index % FOURS] = joinHalves(words >> d % 2 * 16 & 0xffffu);
-    })
-    barrier();
 }
 
-void multiplyKeyTile() {
-    UNROLLED(n, STEP / N) {
-        Sums products = Sums(0);
-        UNROLLED(k, KEY_PARTS) {
-            Right keys;
-            LOAD_OPERAND(keys, n * N * KEY_LINE + k * K / 8, KEY_LINE, COLUMN_MAJOR);
-            products = coopMatMulAdd(queryParts[k], keys, products);
+void stageKeyTile() {
+    UNROLLED(i, CEIL_DIV(KEY_SHARES, WIDTH)) if (ownsShare(i, KEY_SHARES))
+        operands[share(i, KEY_SHARES) + share(i, KEY_SHARES) / KEY_QUADS] = keyShares[i];
+}
+
+void fetchValueTile() {
+    UNROLLED(i, CEIL_DIV(VALUE_SHARES, WIDTH)) UNROLLED(s, 4) {
+        int key = keyAt(share(i, VALUE_SHARES) % FOURS * 4 + s);
+        valueShares[i][s] = valueHalves(blockInBurst(key), key, share(i, VALUE_SHARES) / FOURS);
+    }
+}
+
+void stageValueTile() {
+    UNROLLED(i, CEIL_DIV(VALUE_SHARES, WIDTH)) if (ownsShare(i, VALUE_SHARES)) {
+        uint four = share(i, VALUE_SHARES) % FOURS, octet = share(i, VALUE_SHARES) / FOURS;
+        // Lines eight apart start in the same bank. Where a line covers only half the
+        // banks, odd octets therefore begin with their upper four dimensions.
+        bool swapped = BURST < 64 && octet % 2 == 1;
+        UNROLLED(s, 4) valueShares[i][s] = swapped ? valueShares[i][s].zwxy : valueShares[i][s];
+        UNROLLED(d, 8) {
+            uvec4 words = uvec4(valueShares[i][0][d / 2], valueShares[i][1][d / 2], valueShares[i][2][d / 2], valueShares[i][3][d / 2]);
+            uvec2 halves = joinHalves(words >> d % 2 * 16 & 0xffffu);
+            uint at = VALUES_AT + (octet * 8 + (swapped ? d ^ 4 : d)) * VALUE_LINE + four / 2;
+            operands[at][four % 2 * 2] = halves.x, operands[at][four % 2 * 2 + 1] = halves.y;
         }
-        coopMatStore(products, rowLines, subgroupLines + n * N / 4, ROW_LINE, ROW_MAJOR);
+    }
+}
+
+// multiplyKeyTile leaves each lane's own keys' products in scores.
+void multiplyKeyTile() {
+    UNROLLED(turn, BURST / COLUMNS) {
+        UNROLLED(n, COLUMNS / N) {
+            Sums products = Sums(0);
+            UNROLLED(k, KEY_PARTS) {
+                Right keys;
+                coopMatLoad(keys, operands, (turn * COLUMNS + n * N) * KEY_LINE + k * K / 8, KEY_LINE, COLUMN_MAJOR);
+                products = coopMatMulAdd(queryParts[k], keys, products);
+            }
+            coopMatStore(products, rowLines, subgroupLines + n * N / 4, ROW_LINE, ROW_MAJOR);
+        }
+        shareInSubgroup();
+        UNROLLED(q, LANE_COLUMNS / 4) {
+            vec4 products = uintBitsToFloat(rowLines[line + teamLane() * LANE_COLUMNS / 4 + q]) * queryGain();
+            UNROLLED(i, 4) scores[turn * LANE_COLUMNS + q * 4 + i].row[0] = products[i];
+        }
+        shareInSubgroup();
     }
 }
 
 void weighKeyTile() {
     Column shrink;
-    UNROLLED(q, OWNED / 4) {
-        vec4 products = uintBitsToFloat(rowLines[line + teamLane() * OWNED / 4 + q]) * queryGain();
-        UNROLLED(i, 4) scores[q * 4 + i].row[0] = products[i];
-    }
     weighKeys(shrink);
-    shareInSubgroup();
     UNROLLED(q, CEIL_DIV(WEIGHTS_AT, TEAM)) if (WEIGHTS_AT >= TEAM || teamLane() < WEIGHTS_AT)
         rowLines[line + q * TEAM + teamLane()] = uvec4(floatBitsToUint(shrink.row[0]));
     UNROLLED(q, OWNED / 8) {
         uvec4 words;
         UNROLLED(i, 4) words[i] = packHalves(vec2(scores[q * 8 + 2 * i].row[0], scores[q * 8 + 2 * i + 1].row[0]) * WEIGHT_GAIN);
-        rowLines[line + WEIGHTS_AT + teamLane() * OWNED / 8 + q] = words;
+        rowLines[line + WEIGHTS_AT + ownKey(q * 8) / 8] = words;
     }
 }
 
@@ -119,36 +155,49 @@ void addValueTile() {
     Sums shrinks;
     coopMatLoad(shrinks, rowLines, subgroupLines, ROW_LINE, ROW_MAJOR);
     UNROLLED(n, VALUE_PARTS) outputs[n] = outputs[n] * shrinks;
-    UNROLLED(k, STEP / K) {
+    UNROLLED(k, BURST / K) {
         Left weights;
         coopMatLoad(weights, rowLines, subgroupLines + WEIGHTS_AT + k * K / 8, ROW_LINE, ROW_MAJOR);
         UNROLLED(n, VALUE_PARTS) {
             Right values;
-            LOAD_OPERAND(values, VALUES_AT + n * N * VALUE_LINE + k * K / 8, VALUE_LINE, COLUMN_MAJOR);
+            coopMatLoad(values, operands, VALUES_AT + n * N * VALUE_LINE + k * K / 8, VALUE_LINE, COLUMN_MAJOR);
             outputs[n] = coopMatMulAdd(weights, values, outputs[n]);
         }
     }
 }
 
-void matrixStep(int first) {
-    beginStep(first);
-    stageStep();
-    multiplyKeyTile();
-    shareInSubgroup();
-    weighKeyTile();
-    shareInSubgroup();
-    addValueTile();
+// attendTiles needs keys. It tests last, as FOR_EACH_BURST does. The keys that the
+// last pass fetches lie past the end, and so repeat the last one.
+void attendTiles() {
+    int first = keysBegin & -int(BURST_IN_ONE_BLOCK ? BURST : 1);
+    fetchKeyTile(first);
+    barrier(); // the queries have left the tile
+    stageKeyTile();
+    barrier();
+    [[dont_unroll]] do {
+        beginBurst(first);
+        fetchValueTile();
+        multiplyKeyTile();
+        weighKeyTile();
+        stageValueTile();
+        barrier();
+        first += int(BURST);
+        fetchKeyTile(first);
+        addValueTile();
+        stageKeyTile();
+        barrier();
+    } while (first < keysEnd);
 }
 
-// returnOutputs hands the outputs back to the teams, STEP columns at a time.
+// returnOutputs hands the outputs back to the teams.
 void returnOutputs() {
-    UNROLLED(pass, CEIL_DIV(VALUE_PARTS * N, STEP)) {
+    UNROLLED(turn, CEIL_DIV(VALUE_PARTS * N, COLUMNS)) {
         shareInSubgroup();
-        UNROLLED(n, STEP / N) if (pass * STEP / N + n < VALUE_PARTS)
-            coopMatStore(outputs[min(pass * STEP / N + n, VALUE_PARTS - 1)], rowLines, subgroupLines + n * N / 4, ROW_LINE, ROW_MAJOR);
+        UNROLLED(n, COLUMNS / N) if (turn * COLUMNS / N + n < VALUE_PARTS)
+            coopMatStore(outputs[min(turn * COLUMNS / N + n, VALUE_PARTS - 1)], rowLines, subgroupLines + n * N / 4, ROW_LINE, ROW_MAJOR);
         shareInSubgroup();
-        UNROLLED(o, OWNED / 8) if (pass * OWNED / 8 + o < LANE_VALUES) UNROLLED(i, 2)
-            weighted[0][min(pass * OWNED / 8 + o, LANE_VALUES - 1)][i] = uintBitsToFloat(rowLines[line + laneOctet(o) * 2 + i]);
+        UNROLLED(o, LANE_COLUMNS / 8) if (turn * LANE_COLUMNS / 8 + o < LANE_VALUES) UNROLLED(i, 2)
+            weighted[0][min(turn * LANE_COLUMNS / 8 + o, LANE_VALUES - 1)][i] = uintBitsToFloat(rowLines[line + laneOctet(o) * 2 + i]);
     }
 }
 
@@ -157,8 +206,8 @@ void main() {
     subgroupLines = gl_SubgroupID * M * ROW_LINE, line = teamIndex() * ROW_LINE, factors = headScales();
     stageQueries();
     UNROLLED(n, VALUE_PARTS) outputs[n] = Sums(0);
-    FOR_EACH_STEP(STEP, false, matrixStep(first))
+    if (keysBegin < keysEnd) attendTiles();
     returnOutputs();
-    endSteps();
+    endBursts();
     storeRow(0, rowAt(0), 1 / WEIGHT_GAIN);
 }

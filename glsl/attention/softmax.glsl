@@ -1,10 +1,10 @@
 // softmax.glsl: the online softmax that decode and prefill share.
 //
 // A team serves ROWS rows, with its lanes spread over the head dimension, and
-// takes STEP keys at a time. The lanes' partial dot products are summed so that
+// takes BURST keys at a time. The lanes' partial dot products are summed so that
 // each logit ends in one lane: its hooks and its exponential are computed once.
 //
-// The kernel supplies the keys and values by defining stepKey and stepValue.
+// The kernel supplies the keys and values by defining burstKey and burstValue.
 // One that defines OWN_PRODUCTS fills `scores` itself, and uses the weights.
 // Reference: Attend in internal/reference.
 #ifndef SOFTMAX_GLSL
@@ -14,34 +14,36 @@
 #define ANGLES_BINDING 12
 #include "shared/rope.glsl"
 
-layout(constant_id = 40) const uint STEP = 4;  // a power of two
+layout(constant_id = 40) const uint BURST = 4;  // a power of two
 layout(constant_id = 41) const uint TILES = 1; // workgroups for each item and KV head
 layout(constant_id = 42) const uint QUERY_TYPE = F32;
 layout(constant_id = 43) const bool QUERY_ALIGNED = true;
 
 const uint GROUP = QUERY_HEADS / KV_HEADS;
 const uint LANE_KEYS = CEIL_DIV(KEY_OCTETS, TEAM);
-// OWNERS lanes of a team each weigh OWNED of a step's keys.
-const uint OWNERS = TEAM < STEP ? TEAM : STEP, OWNED = STEP / OWNERS, OWNER_BITS = LOG2(OWNERS);
-const bool STEP_IN_ONE_BLOCK = BLOCK_SIZE % STEP == 0;
+// OWNERS lanes of a team each weigh OWNED of a burst's keys.
+const uint OWNERS = TEAM < BURST ? TEAM : BURST, OWNED = BURST / OWNERS, OWNER_BITS = LOG2(OWNERS);
+const bool BURST_IN_ONE_BLOCK = BLOCK_SIZE % BURST == 0;
 
 DEFINE_INPUT(13, Query, query, QUERY_TYPE, QUERY_ALIGNED, 1)
 DEFINE_ROTATED(query)
 layout(binding = 4) restrict writeonly buffer Partials { vec4 partials[]; };
 layout(binding = 5) restrict writeonly buffer PartialLse { float partialLse[]; };
 
-bool oneToken, byBlocks;
+bool oneToken, byBlocks = false;
 uint atomRows, teamRow;
 Viewer viewers[ROWS];
 Octet queries[ROWS][LANE_KEYS];
-int stepFirst;
-Block stepBlock;
+int burstFirst;
+Block burstBlock;
 
-// stepScales returns the dynamic scales that the kernel's keys and values leave out.
-vec2 stepScales(int key);
+// burstScales returns the dynamic scales that the kernel's keys and values leave out.
+vec2 burstScales(int key);
 
-Block blockInStep(int key) {
-    if (STEP_IN_ONE_BLOCK) return stepBlock;
+int keyAt(uint s) { return burstFirst + int(s); }
+
+Block blockInBurst(int key) {
+    if (BURST_IN_ONE_BLOCK) return burstBlock;
     return blockOf(key);
 }
 
@@ -52,13 +54,24 @@ Row rowAt(uint r) {
     return Row(oneToken ? 0 : index / GROUP, kvHead * GROUP + index % GROUP, teamRow + r < atomRows);
 }
 
+// uniformGroup returns the workgroup's place in the grid. Mesa's NVIDIA compiler
+// takes it for a value that differs from lane to lane, unless it comes from a
+// shuffle, and then keeps three copies of every sum that leaves the loop over keys.
+uvec2 uniformGroup() {
+#ifdef SUBGROUP
+    if (LANES == 32) return subgroupShuffle(gl_WorkGroupID.xy, 0);
+#endif
+    return gl_WorkGroupID.xy;
+}
+
 // beginTile finds the workgroup's work in a grid of (tile, KV head) by item. A
 // tile has tileRows rows, and the team's start at rowInTile. It returns false,
 // for the whole workgroup, if the tile is empty.
 bool beginTile(uint tileRows, uint rowInTile, bool decoding) {
-    loadItem(firstItem + gl_WorkGroupID.y);
-    uint tileRow = gl_WorkGroupID.x % TILES * tileRows;
-    kvHead = gl_WorkGroupID.x / TILES, teamRow = tileRow + rowInTile;
+    uvec2 group = uniformGroup();
+    loadItem(firstItem + group.y);
+    uint tileRow = group.x % TILES * tileRows;
+    kvHead = group.x / TILES, teamRow = tileRow + rowInTile;
     oneToken = decoding, atomRows = oneToken ? GROUP : item.tokens * GROUP;
     if (oneToken ? item.tokens == 0 : tileRow >= atomRows) return false;
 
@@ -82,20 +95,31 @@ void loadQuery(uint r, Row row, float gain) {
     }
 }
 
-// FOR_EACH_STEP runs its body for `first` in strides over the keys. If the body
-// reads STEP_BLOCKS and pairs of strides fill a block, it looks each block up once;
-// else it starts on a multiple of STEP if that keeps each step in one block. The
+// Rows are loaded and stored in rolled loops, which halves the time to compile, and
+// keeps their addresses out of the registers in between. Registers cannot be indexed,
+// so the rows move along them instead.
+void loadQueries(float gain) {
+    uint row = 0;
+    [[dont_unroll]] do {
+        UNROLLED(r, ROWS - 1) UNROLLED(o, LANE_KEYS) queries[r][o] = queries[r + 1][o];
+        loadQuery(ROWS - 1, rowAt(row), gain);
+    } while (++row < ROWS);
+}
+
+// FOR_EACH_BURST runs its body for `first` in strides over the keys. If the body
+// reads BURST_BLOCKS and pairs of strides fill a block, it looks each block up once;
+// else it starts on a multiple of BURST if that keeps each burst in one block. The
 // tests come last because Lavapipe would run the body once more with every lane
 // off, and would follow the null addresses that it loaded then.
-#define FOR_EACH_STEP(STRIDE, STEP_BLOCKS, BODY)                                  \
+#define FOR_EACH_BURST(STRIDE, BURST_BLOCKS, BODY)                                  \
     if (keysBegin < keysEnd) {                                                    \
-        byBlocks = STEP_BLOCKS;                                                   \
+        byBlocks = BURST_BLOCKS;                                                   \
         if (BLOCK_SIZE % (2 * (STRIDE)) != 0) byBlocks = false;                   \
-        int first = keysBegin & -int(byBlocks ? STRIDE : STEP_IN_ONE_BLOCK ? STEP : 1); \
+        int first = keysBegin & -int(byBlocks ? STRIDE : BURST_IN_ONE_BLOCK ? BURST : 1); \
         [[dont_unroll]] do {                                                      \
             int end = keysEnd;                                                    \
             if (byBlocks) {                                                       \
-                stepBlock = blockOf(first);                                       \
+                burstBlock = blockOf(first);                                       \
                 end = min(end, int((first / BLOCK_SIZE + 1) * BLOCK_SIZE));       \
             }                                                                     \
             [[dont_unroll]] do {                                                  \
@@ -105,16 +129,16 @@ void loadQuery(uint r, Row row, float gain) {
         } while (byBlocks && first < keysEnd);                                    \
     }
 
-void beginStep(int first) {
-    stepFirst = first;
-    if (STEP_IN_ONE_BLOCK && !byBlocks) stepBlock = blockOf(first);
+void beginBurst(int first) {
+    burstFirst = first;
+    if (BURST_IN_ONE_BLOCK && !byBlocks) burstBlock = blockOf(first);
 }
 
-Column scores[STEP];
+Column scores[BURST];
 
-// ownKey returns which of the step's keys is this lane's i-th.
+// ownKey returns which of the burst's keys is this lane's i-th.
 #ifdef OWN_PRODUCTS
-uint ownKey(uint i) { return teamLane() * OWNED + i; }
+uint ownKey(uint i);
 #else
 uint ownKey(uint i) { return i * OWNERS + teamLane() % OWNERS; }
 #endif
@@ -126,9 +150,9 @@ void weighKeys(out Column shrink) {
     float valueScales[OWNED];
     UNROLLED(r, ROWS) next.row[r] = peak.row[r];
     UNROLLED(i, OWNED) {
-        int key = stepFirst + int(ownKey(i));
-        vec2 scales = stepScales(key);
-        bool here = !PIECEWISE || blockInStep(key).here;
+        int key = burstFirst + int(ownKey(i));
+        vec2 scales = burstScales(key);
+        bool here = !PIECEWISE || blockInBurst(key).here;
         valueScales[i] = scales.y;
         UNROLLED(r, ROWS) {
             scores[i].row[r] = logitOf(viewers[r], key, scores[i].row[r] * scales.x, here);
@@ -152,22 +176,29 @@ void weighKeys(out Column shrink) {
 
 #ifndef OWN_PRODUCTS
 
-// This lane's octet o of the key, or of the value, at stepFirst + s. For each
-// s, they are asked for in the order of o.
-Octet stepKey(uint s, uint o);
-Octet stepValue(uint s, uint o);
+// fetchKeys and fetchValues start a burst's loads. burstKey and burstValue then
+// return this lane's octet o of the key, or of the value, at burstFirst + s. For
+// each s, they are asked for in the order of o.
+void fetchKeys();
+void fetchValues();
+Octet burstKey(uint s, uint o);
+Octet burstValue(uint s, uint o);
+// widensLate says that burstValue only widens what is already at hand.
+// It is then asked again for every two elements, so that only those take registers.
+bool widensLate();
 
 // multiplyKeys leaves in scores[i] the dot products for the lane's i-th own key.
 void multiplyKeys() {
-    UNROLLED(s, STEP) UNROLLED(o, LANE_KEYS) {
-        Octet k = stepKey(s, o);
+    fetchKeys();
+    UNROLLED(s, BURST) UNROLLED(o, LANE_KEYS) {
+        Octet k = burstKey(s, o);
         UNROLLED(r, ROWS) UNROLLED(i, 8) {
             float a = queries[r][o][i / 4][i % 4], b = k[i / 4][i % 4];
             scores[s].row[r] = o + i == 0 ? a * b : fma(a, b, scores[s].row[r]);
         }
     }
     // Each round halves the keys that a lane holds, and doubles the lanes summed.
-    UNROLLED(bit, OWNER_BITS) UNROLLED(i, STEP / 2) if (i < STEP >> bit + 1) {
+    UNROLLED(bit, OWNER_BITS) UNROLLED(i, BURST / 2) if (i < BURST >> bit + 1) {
         bool odd = (teamLane() >> bit & 1) != 0;
         Column given, taken;
         UNROLLED(r, ROWS) given.row[r] = odd ? scores[2 * i].row[r] : scores[2 * i + 1].row[r];
@@ -177,28 +208,32 @@ void multiplyKeys() {
     UNROLLED(bit, TEAM_BITS - OWNER_BITS) addLaneXor(scores[0], OWNERS << bit);
 }
 
-// addValues sums a step apart from the running sum, which costs nothing and
-// divides the rounding error of a long split by STEP.
+// addValues sums a burst apart from the running sum, which costs nothing and
+// divides the rounding error of a long split by BURST.
 void addValues(Column shrink) {
-    Column weights[STEP];
-    UNROLLED(s, STEP) {
+    Column weights[BURST];
+    UNROLLED(s, BURST) {
         if (OWNERS > 1) readLane(scores[s / OWNERS], teamIndex() * TEAM + s % OWNERS, weights[s]);
         else UNROLLED(r, ROWS) weights[s].row[r] = scores[s].row[r];
     }
+    fetchValues();
     UNROLLED(o, LANE_VALUES) {
-        Octet v[STEP];
-        UNROLLED(s, STEP) v[s] = stepValue(s, o);
-        UNROLLED(i, 2) UNROLLED(r, ROWS) {
-            vec4 sum;
-            UNROLLED(s, STEP) sum = s == 0 ? weights[s].row[r] * v[s][i] : fma(vec4(weights[s].row[r]), v[s][i], sum);
-            weighted[r][o][i] = fma(weighted[r][o][i], vec4(shrink.row[r]), sum);
+        Octet v[BURST];
+        if (!widensLate()) UNROLLED(s, BURST) v[s] = burstValue(s, o);
+        UNROLLED(i, 8) {
+            if (widensLate() && i % 2 == 0) UNROLLED(s, BURST) v[s] = burstValue(s, o);
+            UNROLLED(r, ROWS) {
+                float sum;
+                UNROLLED(s, BURST) sum = s == 0 ? weights[s].row[r] * v[s][i / 4][i % 4] : fma(weights[s].row[r], v[s][i / 4][i % 4], sum);
+                weighted[r][o][i / 4][i % 4] = fma(weighted[r][o][i / 4][i % 4], shrink.row[r], sum);
+            }
         }
     }
 }
 
-void attendStep(int first) {
+void attendBurst(int first) {
     Column shrink;
-    beginStep(first);
+    beginBurst(first);
     multiplyKeys();
     weighKeys(shrink);
     addValues(shrink);
@@ -206,8 +241,8 @@ void attendStep(int first) {
 
 #endif
 
-// endSteps gives every lane the team's total; until then it has its own keys'.
-void endSteps() { UNROLLED(bit, OWNER_BITS) addLaneXor(total, 1u << bit); }
+// endBursts gives every lane the team's total; until then it has its own keys'.
+void endBursts() { UNROLLED(bit, OWNER_BITS) addLaneXor(total, 1u << bit); }
 
 // storePartial writes row r's normalised output and natural log-sum-exp.
 void storePartial(uint r, Row row, float gain) {
@@ -225,6 +260,17 @@ void storePartial(uint r, Row row, float gain) {
 void storeRow(uint r, Row row, float gain) {
     if (row.real && item.partial < 0) storeResult(r, row, gain);
     if (row.real && item.partial >= 0) storePartial(r, row, gain);
+}
+
+void storeRows(float gain) {
+    uint row = 0;
+    [[dont_unroll]] do {
+        storeRow(0, rowAt(row), gain);
+        UNROLLED(r, ROWS - 1) {
+            peak.row[r] = peak.row[r + 1], total.row[r] = total.row[r + 1];
+            UNROLLED(o, LANE_VALUES) weighted[r][o] = weighted[r + 1][o];
+        }
+    } while (++row < ROWS);
 }
 
 #endif

@@ -42,18 +42,19 @@ void clearState() {
 }
 
 // mergeTeams merges the states of teams that served the same rows over
-// different keys: those that are a multiple of `apart` teams from each other.
-void mergeTeams(uint apart) {
-    if (TEAMS == apart) return;
+// different keys: those that are a multiple of `apart` teams from each other,
+// within each run of `lanes` lanes.
+void mergeTeams(uint apart, uint lanes) {
+    if (lanes == apart * TEAM) return;
     Column own;
     UNROLLED(r, ROWS) own.row[r] = peak.row[r];
-    [[dont_unroll]] for (uint mask = apart * TEAM; mask < WIDTH; mask *= 2) maxLaneXor(peak, mask);
+    [[dont_unroll]] for (uint mask = apart * TEAM; mask < lanes; mask *= 2) maxLaneXor(peak, mask);
     UNROLLED(r, ROWS) {
         float shrink = exp2(own.row[r] - peak.row[r]);
         total.row[r] *= shrink;
         UNROLLED(o, LANE_VALUES) weighted[r][o] *= shrink;
     }
-    [[dont_unroll]] for (uint mask = apart * TEAM; mask < WIDTH; mask *= 2) {
+    [[dont_unroll]] for (uint mask = apart * TEAM; mask < lanes; mask *= 2) {
         addLaneXor(total, mask);
         UNROLLED(i, LANE_VALUES * 8) {
             Column element;

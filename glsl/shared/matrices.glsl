@@ -1,6 +1,6 @@
 // matrices.glsl: cooperative matrices of shape M x N x K, which multiply in f16
 // and sum in f32. They need full subgroups. Include it first.
-// Reference: MatrixTile in internal/kernel, which chooses the shape.
+// Reference: Matrices in internal/profile, which chooses the shape.
 #ifndef MATRICES_GLSL
 #define MATRICES_GLSL
 
@@ -22,8 +22,12 @@ layout(constant_id = 62) const uint K = 16;
 #define ROW_MAJOR gl_CooperativeMatrixLayoutRowMajor
 #define COLUMN_MAJOR gl_CooperativeMatrixLayoutColumnMajor
 
-// Where packHalf2x16 truncates, a conversion still rounds to nearest.
-uint packHalves(vec2 x) { return packFloat2x16(f16vec2(x)); }
+// packHalves rounds to nearest, for magnitudes up to 65,504. Some drivers' conversions
+// truncate, so it first drops the 13 bits that f16 lacks, by Veltkamp's splitting.
+uint packHalves(vec2 x) {
+    precise vec2 spread = x * 8193, rounded = spread - (spread - x);
+    return packFloat2x16(f16vec2(rounded));
+}
 
 // halvesOf returns an octet as saturated f16.
 uvec4 halvesOf(Octet x) {

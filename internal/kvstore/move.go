@@ -67,9 +67,12 @@ func (s *Store) octets() int { return kernel.CeilDiv(max(s.format.KeyDim, s.form
 // Scatter records the writing of row t of k and v to slots[t], an int32 list in
 // which -1 skips a row. No slot may appear twice.
 func (s *Store) Scatter(rec *engine.Recording, slots engine.Range, k, v Rows, rotation Rotation) {
-	team := min(kernel.CeilPow2(s.octets()), kernel.Profile(s.dev).ScatterLanes)
-	move(rec, s, scatterSpec{s.rowsSpec(k, v), rotation.Rotary, team},
-		movement{slots: slots, lanes: team, k: k, v: v, rotates: true, rotation: rotation})
+	spec := s.scatterSpec(k, v, rotation.Rotary)
+	move(rec, s, spec, movement{slots: slots, lanes: spec.Team, k: k, v: v, rotates: true, rotation: rotation})
+}
+
+func (s *Store) scatterSpec(k, v Rows, rotary Rotary) scatterSpec {
+	return scatterSpec{s.rowsSpec(k, v), rotary, min(kernel.CeilPow2(s.octets()), kernel.Profile(s.dev).ScatterLanes)}
 }
 
 // Gather records the reading of slots[t] into row t of k and v, scales applied.

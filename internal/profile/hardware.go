@@ -30,6 +30,7 @@ const (
 const (
 	driverAMD         = 1
 	driverAMDOpen     = 2 // AMDVLK, not Mesa's RADV
+	driverRADV        = 3
 	driverSwiftShader = 10
 	driverLavapipe    = 13
 	driverMoltenVK    = 14

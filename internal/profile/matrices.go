@@ -20,6 +20,8 @@ type Matrices struct {
 	Preferred bool
 	// LargestHead is the largest head size at which attention prefers them.
 	LargestHead int
+	// LongBurstHead is the largest at which its registers also hold 64 keys at a time.
+	LongBurstHead int
 	// Emulated means that the driver spells each multiplication out, so that large
 	// tiles take long to compile.
 	Emulated bool
@@ -34,11 +36,11 @@ func matricesOf(target, device Hardware) Matrices {
 	if !ok || len(target.Matrices) == 0 {
 		return Matrices{}
 	}
-	m := Matrices{Shape: shape, Lanes: lanes, LargestHead: 256, Emulated: device.Kind == CPU}
+	m := Matrices{Shape: shape, Lanes: lanes, LargestHead: 256, LongBurstHead: 128, Emulated: device.Kind == CPU}
 	// Most Intel chips emulate them too, and on the others the kernels spill.
 	m.Preferred = target.Kind != CPU && target.Vendor != Intel
 	if target.Vendor == AMD { // larger heads spill
-		m.LargestHead = 128
+		m.LargestHead, m.LongBurstHead = 128, 64
 	}
 	return m
 }

@@ -113,10 +113,7 @@ func (p *Profile) fitGPU(h Hardware) {
 		assumedUnits = 64
 	}
 	p.ComputeUnits = cmp.Or(h.ComputeUnits, assumedUnits)
-	p.Registers = 255
-	if h.Vendor == AMD || h.Vendor == Intel {
-		p.Registers = 128
-	}
+	p.Registers = registersOf(h)
 	p.ScatterLanes = 16
 	p.Stream = Stream{Width: min(256, p.Limits.WorkgroupSize), Passes: 4, Barriers: true}
 }
@@ -132,6 +129,18 @@ func (p *Profile) Shuffles(lanes int) int {
 		return lanes
 	}
 	return 0
+}
+
+func registersOf(h Hardware) int {
+	const mesa23 = 23 << 22
+	switch {
+	case h.Vendor == Intel, h.Driver == driverRADV && h.DriverVersion < mesa23: // which spills past 144 on RDNA 3
+		return 128
+	case h.Vendor == AMD: // RDNA keeps eight subgroups in flight with this many
+		return 168
+	default:
+		return 255
+	}
 }
 
 func bestLanes(h Hardware) int {

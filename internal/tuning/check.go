@@ -7,6 +7,8 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -25,6 +27,8 @@ const (
 	// fatalFor is how long an attempt that ended its process is not repeated. It is
 	// not for ever, because a user's Ctrl-C looks the same as a driver's crash.
 	fatalFor = 24 * time.Hour
+	// registersPrefix starts the names under which Spills keeps its answers.
+	registersPrefix = "registers "
 )
 
 // outcomes are the checks that a device has been through, in this process or an
@@ -83,6 +87,19 @@ func Check(dev *engine.Device, name string, lastResort bool, run func() error) e
 	return err
 }
 
+// Failures returns the names of the checks that a device has failed, sorted.
+func Failures(dev *engine.Device) (names []string) {
+	known := outcomesOf(dev)
+	known.mu.Lock()
+	defer known.mu.Unlock()
+	for _, name := range slices.Sorted(maps.Keys(known.passed)) {
+		if !known.passed[name] && !strings.HasPrefix(name, registersPrefix) {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
 var errFatal = errors.New("an earlier attempt ended the process or lost the device")
 
 // attempt keeps a locked file for as long as run takes. A file that nobody holds
@@ -139,7 +156,7 @@ func Spills(dev *engine.Device, spec kernel.Described, pipeline *engine.Pipeline
 	if err != nil {
 		return false
 	}
-	known, name := outcomesOf(dev), "registers "+fingerprint
+	known, name := outcomesOf(dev), registersPrefix+fingerprint
 	fits, ok := known.get(name)
 	if !ok {
 		statistics, _ := pipeline.Statistics() // without them, it is taken to fit

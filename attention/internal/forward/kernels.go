@@ -48,6 +48,7 @@ type decodeSpec struct {
 	Spec
 	geometry.Tiling
 	RowTeams int  `glsl:"ROW_TEAMS"`
+	Crews    int  `glsl:"CREWS"`
 	Paired   bool `glsl:"PAIRED"`
 	shuffles int
 }
@@ -89,7 +90,7 @@ func (s reduceSpec) Module() kernel.Module { return kernel.Module{Name: "reduce"
 
 func (k *Kernels) decode() decodeSpec {
 	g := &k.Path.Geometry
-	spec := decodeSpec{Spec: k.Spec, Tiling: g.Decode, RowTeams: g.RowTeams, shuffles: g.Shuffles}
+	spec := decodeSpec{Spec: k.Spec, Tiling: g.Decode, RowTeams: g.RowTeams, Crews: g.Crews, shuffles: g.Shuffles}
 	// A store of 8-bit codes is a pool, whose vectors start on multiples of their size.
 	if g.PairedTeam > 0 && k.Spec.Store.Codec.Bits() == 8 && k.Spec.Store.Aligned {
 		spec.Team, spec.Paired = g.PairedTeam, true

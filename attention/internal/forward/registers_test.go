@@ -41,27 +41,41 @@ func kernelsFor(t *testing.T, dev *engine.Device, dim, group int, cache codec.Co
 // TestKernelsFitTheirRegisters compiles what a chip would get, and runs nothing. -v prints the figures.
 func TestKernelsFitTheirRegisters(t *testing.T) {
 	dev := enginetest.Compiler(t)
-	for _, dim := range []int{64, 128} {
-		for _, group := range []int{1, 4, 7} {
-			for _, cache := range []codec.Codec{codec.F16, codec.E4M3} {
-				t.Run(fmt.Sprintf("head size %d, ratio %d, %v", dim, group, cache), func(t *testing.T) {
+	for _, dim := range []int{64, 128, 256} {
+		for _, cache := range []codec.Codec{codec.F16, codec.E4M3} {
+			run := func(name string, group int, model bool) {
+				t.Run(fmt.Sprintf("head size %d, %v, %s", dim, cache, name), func(t *testing.T) {
 					t.Parallel()
-					compileKernels(t, dev, kernelsFor(t, dev, dim, group, cache, false))
+					compileKernels(t, dev, kernelsFor(t, dev, dim, group, cache, model))
 				})
 			}
+			for _, group := range []int{1, 4, 7} {
+				run(fmt.Sprint("a model of ratio ", group), group, true)
+			}
+			run("f16 queries", 4, false)
 		}
 	}
 }
 
 func compileKernels(t *testing.T, dev *engine.Device, k Kernels) {
-	if statistics := enginetest.FitsRegisters(t, dev, k.decode()); dev.Info().VendorID == profile.AMD {
-		assert.GreaterOrEqual(t, statistics["Subgroups per SIMD"], int64(4), "decode's subgroups per SIMD")
+	g := &k.Path.Geometry
+	decode, prefill := enginetest.FitsRegisters(t, dev, k.decode()), enginetest.FitsRegisters(t, dev, k.prefill())
+	switch vendor := dev.Info().VendorID; {
+	case vendor == profile.AMD:
+		assert.GreaterOrEqual(t, decode["Subgroups per SIMD"], int64(4), "decode's subgroups per SIMD")
+	case vendor == profile.NVIDIA && g.Heads.KeyDim == 128: // what ggml's shaders take
+		assert.LessOrEqual(t, decode["Number of GPRs"], int64(136), "decode")
+		assert.LessOrEqual(t, prefill["Number of GPRs"], int64(203), "prefill")
 	}
-	enginetest.FitsRegisters(t, dev, k.prefill())
-	enginetest.FitsRegisters(t, dev, k.reduce(schedule.Narrow))
-	enginetest.FitsRegisters(t, dev, k.reduce(schedule.Wide))
-	if k.Path.Geometry.HasMatrices() {
+	if g.HasMatrices() {
 		enginetest.FitsRegisters(t, dev, k.matrix())
+	}
+	if g.Heads.Group() != 4 {
+		return
+	}
+	if k.Spec.Store.Codec == codec.F16 { // the reductions never see the cache
+		enginetest.FitsRegisters(t, dev, k.reduce(schedule.Narrow))
+		enginetest.FitsRegisters(t, dev, k.reduce(schedule.Wide))
 	}
 	if k.Spec.Addresses = dev.Info().Features.Addresses; k.Spec.Addresses {
 		enginetest.FitsRegisters(t, dev, k.decode())

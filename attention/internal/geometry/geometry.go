@@ -39,7 +39,7 @@ type Tiling struct {
 	Width int `glsl:"WIDTH"` // lanes of a workgroup
 	Team  int `glsl:"TEAM"`  // lanes that share a row
 	Rows  int `glsl:"ROWS"`  // of a team
-	Burst int `glsl:"STEP"`  // keys that a team takes at a time
+	Burst int `glsl:"BURST"` // keys that a team takes at a time
 	Tiles int `glsl:"TILES"` // workgroups for each item and KV head
 
 	TileRows int // rows of a workgroup
@@ -58,7 +58,7 @@ type Handover struct {
 type Reduction struct {
 	Width int `glsl:"WIDTH"`
 	Team  int `glsl:"TEAM"`
-	Burst int `glsl:"STEP"` // splits that a team takes at a time
+	Burst int `glsl:"BURST"` // splits that a team takes at a time
 }
 
 // MostSplits returns how many splits a workgroup merges in four passes of its
@@ -77,6 +77,7 @@ type Geometry struct {
 
 	Decode     Tiling
 	RowTeams   int // of decode's teams, how many share out the rows
+	Crews      int // parts of decode's workgroup that merge through shared memory
 	PairedTeam int // decode's team if it can load bytes two octets at once, or 0
 
 	Prefill    Tiling
@@ -115,7 +116,7 @@ func New(p *profile.Profile, h Heads, s Settings) (Geometry, error) {
 	if err := s.checkDevice(p); err != nil {
 		return Geometry{}, err
 	}
-	g := Geometry{Heads: h, Lanes: cmp.Or(s.Lanes, p.Lanes, 32)}
+	g := Geometry{Heads: h, Crews: 1, Lanes: cmp.Or(s.Lanes, p.Lanes, 32)}
 	if s.Shuffles != No {
 		g.Shuffles = p.Shuffles(g.Lanes)
 	}

@@ -29,6 +29,7 @@ type Settings struct {
 	Lanes                           int
 	Decode, Prefill                 Tiling
 	Groups                          [Kernels]int
+	MatrixBurst                     int
 	Shuffles, FastUnpack            Choice
 	Matrices, HalfPrecision         Choice
 	Addresses, Texels, SharedPrefix Choice
@@ -44,7 +45,7 @@ func (s *Settings) fields() map[string]any {
 		"decode_team": &s.Decode.Team, "decode_rows": &s.Decode.Rows, "decode_step": &s.Decode.Burst, "decode_groups": &s.Groups[Decode],
 		"prefill_team": &s.Prefill.Team, "prefill_rows": &s.Prefill.Rows, "prefill_step": &s.Prefill.Burst, "prefill_groups": &s.Groups[Prefill],
 		"shuffles": &s.Shuffles, "fast_unpack": &s.FastUnpack,
-		"matrices": &s.Matrices, "half_precision": &s.HalfPrecision,
+		"matrices": &s.Matrices, "matrix_step": &s.MatrixBurst, "half_precision": &s.HalfPrecision,
 		"addresses": &s.Addresses, "texels": &s.Texels, "shared_prefix": &s.SharedPrefix,
 	}
 }

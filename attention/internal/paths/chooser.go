@@ -11,6 +11,7 @@ import (
 	"github.com/vkattn/vkattn/attention/internal/schedule"
 	"github.com/vkattn/vkattn/attention/internal/selfcheck"
 	"github.com/vkattn/vkattn/engine"
+	"github.com/vkattn/vkattn/internal/profile"
 	"github.com/vkattn/vkattn/internal/tuning"
 )
 
@@ -199,7 +200,7 @@ func saferThan(chain *selfcheck.Chain) (s geometry.Settings, ok bool) {
 }
 
 // smallerThan returns settings under which a lane of the chain's kernel holds less.
-// Matrices have but one tile, and still beat the plain kernel if they spill.
+// Matrices still beat the plain kernel if they spill at their smallest.
 func smallerThan(chain *selfcheck.Chain) (s geometry.Settings, ok bool) {
 	k := &chain.Kernels
 	s = k.Path.Settings
@@ -209,6 +210,7 @@ func smallerThan(chain *selfcheck.Chain) (s geometry.Settings, ok bool) {
 	}
 	switch {
 	case chain.Kernel == geometry.Prefill && k.Matrices:
+		s.MatrixBurst = profile.MatrixSpan
 	case now.Rows > 1:
 		next.Rows = (now.Rows + 1) / 2
 	case now.Burst > 1:

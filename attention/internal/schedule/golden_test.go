@@ -107,7 +107,7 @@ func report(t *testing.T, card string) string {
 	fmt.Fprintf(&text, "One layer of Llama-3-8B (32/8 heads of 128) on %s: %d compute units, subgroups of %d lanes.\n", card, d.profile.ComputeUnits, g.Lanes)
 	for k := range geometry.Kernels {
 		tiling := d.tiling(k)
-		fmt.Fprintf(&text, "A %v workgroup has %d lanes and %d rows; a team has %d lanes and %d rows.\n", k, tiling.Width, tiling.TileRows, tiling.Team, tiling.Rows)
+		fmt.Fprintf(&text, "A %v workgroup has %d lanes and %d rows, and takes keys %d at a time in teams of %d.\n", k, tiling.Width, tiling.TileRows, tiling.Burst, tiling.Team)
 	}
 	fmt.Fprintf(&text, "Prefill on cooperative matrices: %v.\n\n", g.HasMatrices())
 
@@ -153,6 +153,14 @@ func TestGoldenSchedules(t *testing.T) {
 		want, err := os.ReadFile(path)
 		require.NoError(t, err)
 		assert.Equal(t, strings.ReplaceAll(string(want), "\r\n", "\n"), got, "if the change is meant, run with -update")
+	}
+}
+
+func TestOneShortSequenceFillsEveryCard(t *testing.T) {
+	for _, card := range profile.Cards() {
+		for _, capacity := range []int{0, 1024 + 128, 131072} {
+			assert.GreaterOrEqual(t, dealOn(t, card, batch(1, 0, 1024), capacity).subgroupsPerUnit(geometry.Decode), 4.0, "%s, capacity %d", card, capacity)
+		}
 	}
 }
 

@@ -51,12 +51,16 @@ func closeAndCheck(dev *engine.Device) error {
 	return err
 }
 
-// Device returns the device that the test binary shares. A validation message fails the test.
+// Device returns the device that the test binary shares. A validation message or a
+// failed self-check fails the test.
 func Device(t testing.TB) *engine.Device {
 	t.Helper()
 	shared.once.Do(func() { shared.dev, shared.err = open(engine.Options{}) })
 	require.NoError(t, shared.err)
-	t.Cleanup(func() { assert.NoError(t, shared.dev.Validation()) })
+	t.Cleanup(func() {
+		assert.NoError(t, shared.dev.Validation())
+		assert.Empty(t, tuning.Failures(shared.dev), "kernels failed their self-checks, and others stood in")
+	})
 	return shared.dev
 }
 

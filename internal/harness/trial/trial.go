@@ -47,6 +47,7 @@ type Case struct {
 	Options   attention.Options
 	Sequences []paged.Entry
 	Splits    int
+	Capacity  int
 	Trees     []attention.Tree
 
 	Storage              Storage
@@ -120,7 +121,7 @@ func New(ctx context.Context, dev *engine.Device, c Case) (*Trial, error) {
 
 // Replan makes the trial run another Attention of the same config, on the same data.
 func (t *Trial) Replan(attn *attention.Attention) (err error) {
-	options := []attention.PlanOption{attention.Splits(t.c.Splits), attention.Trees(t.c.Trees...)}
+	options := []attention.PlanOption{attention.Splits(t.c.Splits), attention.Capacity(t.c.Capacity), attention.Trees(t.c.Trees...)}
 	if t.Attention = attn; t.Batch != nil {
 		t.Plan, err = attn.Plan(t.Batch, options...)
 	} else {
