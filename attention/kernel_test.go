@@ -122,6 +122,7 @@ func TestVendorGeometries(t *testing.T) {
 	run("FP8 in pairs, in one split", intel, false, trial.Case{
 		Config: attention.Config{QHeads: 1, HeadDim: 16}, Sequences: long, Splits: 1, Type: engine.E5M2, KeyScale: 0.05, ValueScale: 3,
 	})
+	run("one key at a time", intel, false, trial.Case{Config: attention.Config{QHeads: 1, HeadDim: 256}, Sequences: long[1:]})
 	run("many splits", nvidia, false, trial.Case{
 		Config: attention.Config{QHeads: 2, HeadDim: 60}, Sequences: long, Splits: 75, LSE: true, Sinks: true,
 	})

@@ -53,6 +53,8 @@ func (g *Geometry) gpuDecode(budget laneBudget) Tiling {
 	laneOctets := kernel.CeilDiv(g.Heads.octets(), team)
 	t := Tiling{Width: g.Lanes, Team: team, Rows: kernel.EvenShare(g.Heads.Group(), max(budget.decodeOctets/laneOctets, 1)), Burst: 4}
 	switch held := t.Rows * laneOctets; {
+	case held >= 2*budget.decodeOctets:
+		t.Burst = 1
 	case held > budget.decodeOctets:
 		t.Burst = 2
 	case held > budget.decodeOctets/2:
