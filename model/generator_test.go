@@ -123,14 +123,12 @@ func checkScores(t *testing.T, g *model.Generator, examples []example) {
 	}
 }
 
-// These few steps are what CI runs as each card. Between them the two models have
-// every kind of layer, and each takes a long prompt and then single tokens.
+// A long prompt and then single tokens need few pipelines, which is what CI can
+// afford as each card: their tiles take long to compile on a CPU driver.
 func TestBriefly(t *testing.T) {
-	for _, name := range []string{"qwen3", "t5"} {
-		g, examples := tiny(t, name, model.GeneratorConfig{Blocks: 32})
-		e := examples[3]
-		assert.Equal(t, e.Greedy, generate(t, g, model.Request{Prompt: e.Prompt, MaxTokens: tinyTokens}), name)
-	}
+	g, examples := tiny(t, "qwen3", model.GeneratorConfig{Blocks: 32})
+	e := examples[3]
+	assert.Equal(t, e.Greedy, generate(t, g, model.Request{Prompt: e.Prompt, MaxTokens: tinyTokens}))
 }
 
 func TestArchitecturesMatchTransformers(t *testing.T) {
