@@ -174,7 +174,7 @@ def change(folder: Path, variant: dict[str, Any]) -> None:
         kept = {key: value for key, value in config.items() if key not in variant.get("unset", [])}
         (folder / "config.json").write_text(json.dumps(kept))
         (folder / "generation_config.json").unlink()
-    tensors = {}
+    tensors: dict[str, Any] = {}
     for path in folder.glob("*.safetensors"):
         tensors |= safetensors.torch.load(path.read_bytes())
     for path in folder.glob("*.safetensors*"):
