@@ -111,15 +111,16 @@ func (r *recorder) dispatch(p *Pipeline, g Grid, args []Arg) error {
 	}
 	for i := range args {
 		var err error
-		switch a := &args[i]; {
-		case a.role == rolePush:
+		switch a := &args[i]; a.role {
+		case rolePush:
 			err = given.push(p, a)
-		case a.role == roleBind || a.role == roleUnused:
+		case roleBind, roleUnused:
 			err = r.bind(p, a, &given)
-		case a.role == roleReads:
+		case roleReads:
 			err = r.reach(a.memory, reading)
-		case a.role == roleWrites:
+		case roleWrites:
 			err = r.reach(a.memory, writing)
+		case roleTouches: // below, once every block is bound
 		}
 		if err != nil {
 			return err
