@@ -3,7 +3,7 @@
 require := tools/setup/require
 sample := testdata/smollm2_layer.safetensors
 
-.PHONY: run viewer test build dist compare against generate lint api release-baseline go device
+.PHONY: run viewer test build dist compare against roofline generate lint api release-baseline go device
 .NOTPARALLEL:
 
 # Runs a real model's tensors through the paged cache and compares with PyTorch.
@@ -44,6 +44,10 @@ compare: device
 # For example: make against REF=main ARGS='--shapes "decode*" --model "" --rounds 5'
 against: device
 	go run ./tools/against --ref '$(or $(REF),HEAD)' $(ARGS)
+
+# Counts the instructions of decode and matvec for each byte, as compiled for two Radeons.
+roofline: go
+	@bash .ci/roofline
 
 # Compiles the kernels whose sources changed.
 generate: go

@@ -68,7 +68,11 @@ func (m *Model) Info() Info {
 
 // Warning returns nil, or says that the weights hold more than the config describes,
 // such as further layers. The model then runs as the config says, as it does in transformers.
-func (m *Model) Warning() error { return m.network.Warning }
+//
+// It also says what has cost speed but not correctness: a damaged tuning file, or a
+// kernel that failed its self-check. Kernels are checked on first use, so ask again
+// after generating. Several warnings are joined, a line each.
+func (m *Model) Warning() error { return m.network.Warning() }
 
 // Close frees the weights. Requests and [Model.NewGenerator] then fail with [engine.ErrClosed].
 func (m *Model) Close() error { return m.network.Close() }

@@ -1,4 +1,5 @@
-// Package tune finds the fastest attention kernels on the device at hand.
+// Package tune finds the fastest attention kernels on the device at hand, and
+// with [Linear] the fastest tiles for a model's linear layers.
 //
 // The winners are saved in the user's cache folder, by device, driver and kernel
 // version, and [attention.New] uses them from then on. The variable

@@ -1,7 +1,7 @@
 // argmax.comp: the first largest logit in each slice of each row, so that
 // greedy decoding downloads a few words. The grid is slices by rows; WIDTH
 // equals TEAM. Indices travel as floats, which is exact up to 2^24.
-// Reference: TestArgmax in model/internal/ops/kernels_test.go.
+// Reference: argmax.check in internal/ops.
 // Variants: SUBGROUP
 #version 450
 

@@ -1,7 +1,7 @@
 // embed.comp: copies the rows of a table that a list names, as f32. A table
 // may be bound a part at a time; an entry outside the part is left alone.
 // The grid is octets by entries.
-// Reference: TestLookUp in model/internal/ops/kernels_test.go.
+// Reference: Weights in internal/codec.
 #version 450
 
 #include "model/weights.glsl"

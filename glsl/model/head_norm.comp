@@ -1,6 +1,6 @@
 // head_norm.comp: RMS normalization of each query and key head of a fused QKV,
 // in place, as Qwen3 has it. The grid is heads by tokens; WIDTH equals TEAM.
-// Reference: TestNormalizeHeads in model/internal/ops/kernels_test.go.
+// Reference: RMSNorm in internal/reference.
 // Variants: SUBGROUP
 #version 450
 

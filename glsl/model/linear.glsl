@@ -1,4 +1,4 @@
-// linear.glsl: what matvec.comp and matmul.comp share. Both compute, for each
+// linear.glsl: what the three linear kernels share. They compute, for each
 // token x, finish(W * norm(x)). W is row-major in its codec; everything
 // else is f32. RMS normalization is a gain on x and one factor on the result,
 // so it needs no pass of its own.
@@ -36,6 +36,30 @@ layout(binding = 4) restrict buffer Results { float results[]; };
 Octet loadWeights(uint row, uint octet) { return storedWeights(WEIGHT_CODEC, min(row, rows - 1) * rowQuads, octets, octet); }
 Octet loadInputs(uint token, uint octet) { return FLOAT_OCTET(inputsQuads, min(token, tokens - 1) * octets + octet); }
 Octet loadGains(uint octet) { return FLOAT_OCTET(gainQuads, octet); }
+
+// FetchedWeights are an octet that is asked for a step ahead. 16-bit weights stay
+// as they are stored, since widening them would wait for the load.
+const bool HALF_WEIGHTS = WEIGHT_CODEC == F16 || WEIGHT_CODEC == BF16;
+struct FetchedWeights {
+    uvec4 halves;
+    Octet widened;
+};
+
+FetchedWeights fetchWeights(uint row, uint octet) {
+    if (HALF_WEIGHTS) return FetchedWeights(weightQuad(min(row, rows - 1) * rowQuads + octet), ZERO_OCTET);
+    return FetchedWeights(uvec4(0), loadWeights(row, octet));
+}
+
+Octet widen(FetchedWeights w) {
+    return HALF_WEIGHTS ? Octet(widenHalves(WEIGHT_CODEC, w.halves.xy), widenHalves(WEIGHT_CODEC, w.halves.zw)) : w.widened;
+}
+
+float addProducts(float sum, vec4 a, vec4 b) {
+    UNROLLED(i, 4) sum = fma(a[i], b[i], sum);
+    return sum;
+}
+
+float addProducts(float sum, Octet a, Octet b) { return addProducts(addProducts(sum, a[0], b[0]), a[1], b[1]); }
 
 float normFactor(float squares) { return NORM ? inversesqrt(squares / float(octets * 8) + epsilon) : 1.0; }
 

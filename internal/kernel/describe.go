@@ -17,7 +17,7 @@ func (m Module) Module() Module { return m }
 // SharedBytes returns the shared memory that a spec's pipeline declares, as its
 // SPIR-V says. It needs no device.
 func SharedBytes(spec Described) (int, error) {
-	module, constants, err := specialize(spec)
+	module, constants, err := Specialize(spec)
 	if err != nil {
 		return 0, err
 	}
@@ -44,7 +44,7 @@ func SharedBytes(spec Described) (int, error) {
 func Fingerprint(specs ...Described) (string, error) {
 	hash := sha256.New()
 	for _, spec := range specs {
-		module, constants, err := specialize(spec)
+		module, constants, err := Specialize(spec)
 		if err != nil {
 			return "", err
 		}

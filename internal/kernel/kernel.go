@@ -57,15 +57,15 @@ func Pipeline[S Spec](dev *engine.Device, spec S) (*engine.Pipeline, error) {
 }
 
 func compile(dev *engine.Device, spec Described) (*engine.Pipeline, error) {
-	module, constants, err := specialize(spec)
+	module, constants, err := Specialize(spec)
 	if err != nil {
 		return nil, err
 	}
 	return dev.Pipeline(module, engine.PipelineOptions{Constants: constants, SubgroupSize: spec.Module().Lanes})
 }
 
-// specialize returns the variant that a spec selects, and its constants by name.
-func specialize(spec Described) (*spirv.Module, map[string]any, error) {
+// Specialize returns the variant that a spec selects, and its constants by name.
+func Specialize(spec Described) (*spirv.Module, map[string]any, error) {
 	m, constants := spec.Module(), map[string]any{}
 	collect(constants, reflect.ValueOf(spec))
 	var variants []string

@@ -136,6 +136,7 @@ func (f *generateFlags) run(ctx context.Context, inv *invocation) (err error) {
 			return err
 		}
 	}
+	inv.warnOfModel(m)
 	printGenerationStats(inv.stderr, g.Stats(), f.cacheType.String(), time.Since(began))
 	return inv.print(completions, func(io.Writer) {})
 }

@@ -2,9 +2,11 @@ package main
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"io"
+	"strings"
 	"time"
 
 	"github.com/vkattn/vkattn/attention"
@@ -64,8 +66,17 @@ func (f *modelFlags) load(ctx context.Context, inv *invocation, dir string) (*mo
 	if err != nil {
 		return nil, err
 	}
-	inv.warnOnce(m.Warning())
+	inv.warnOfModel(m)
 	return m, nil
+}
+
+// warnOfModel passes on the model's warnings that are new. Its kernels add theirs on first use.
+func (inv *invocation) warnOfModel(m *model.Model) {
+	if warnings := m.Warning(); warnings != nil {
+		for line := range strings.SplitSeq(warnings.Error(), "\n") {
+			inv.warnOnce(errors.New(line))
+		}
+	}
 }
 
 func (f *modelFlags) options() model.Options {

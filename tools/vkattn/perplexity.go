@@ -66,6 +66,7 @@ func (f *perplexityFlags) run(ctx context.Context, inv *invocation) error {
 		return err
 	}
 	result, err := f.score(ctx, inv, m, ids)
+	inv.warnOfModel(m)
 	if err != nil {
 		return err
 	}

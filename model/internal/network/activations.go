@@ -4,7 +4,7 @@ import (
 	"errors"
 
 	"github.com/vkattn/vkattn/engine"
-	"github.com/vkattn/vkattn/model/internal/ops"
+	"github.com/vkattn/vkattn/internal/ops"
 )
 
 // widths count the f32 values of one token in the activations of the same names.

@@ -3,7 +3,7 @@ package network
 import (
 	"github.com/vkattn/vkattn/attention"
 	"github.com/vkattn/vkattn/engine"
-	"github.com/vkattn/vkattn/model/internal/ops"
+	"github.com/vkattn/vkattn/internal/ops"
 	"github.com/vkattn/vkattn/paged"
 )
 

@@ -7,7 +7,7 @@ import (
 	"github.com/vkattn/vkattn/attention"
 	"github.com/vkattn/vkattn/engine"
 	"github.com/vkattn/vkattn/internal/family"
-	"github.com/vkattn/vkattn/model/internal/ops"
+	"github.com/vkattn/vkattn/internal/ops"
 )
 
 // A layer is a [family.Layer] on a device. Its first linear normalizes the hidden

@@ -12,7 +12,7 @@ import (
 	"github.com/vkattn/vkattn/engine"
 	"github.com/vkattn/vkattn/internal/family"
 	"github.com/vkattn/vkattn/internal/hfconfig"
-	"github.com/vkattn/vkattn/model/internal/ops"
+	"github.com/vkattn/vkattn/internal/ops"
 	"github.com/vkattn/vkattn/model/internal/source"
 )
 

@@ -6,12 +6,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"sync/atomic"
 
 	"github.com/vkattn/vkattn/attention"
 	"github.com/vkattn/vkattn/engine"
 	"github.com/vkattn/vkattn/internal/family"
-	"github.com/vkattn/vkattn/model/internal/ops"
+	"github.com/vkattn/vkattn/internal/ops"
 	"github.com/vkattn/vkattn/model/internal/source"
 )
 
@@ -20,10 +22,10 @@ type Network struct {
 	*family.Diagram
 	Device      *engine.Device
 	WeightBytes int64
-	// Warning describes the stored tensors that the diagram leaves out, if there are any.
-	Warning error
 
-	tiling           ops.Tiling
+	unused           error // describes the stored tensors that the diagram leaves out, if there are any
+	kernels          *ops.Chooser
+	attentions       []*attention.Attention
 	encoder, decoder *stack // the encoder may be nil
 	output           *ops.Linear
 	shortContext     int // as in [family.RoPE], or 0 if the frequencies never change
@@ -41,7 +43,7 @@ func Load(ctx context.Context, dev *engine.Device, src source.Source, precision 
 	if err != nil {
 		return nil, err
 	}
-	tiling, err := ops.ChooseTiling(ctx, dev, precision)
+	kernels, err := ops.NewChooser(dev, precision == attention.Half)
 	if err != nil {
 		return nil, err
 	}
@@ -55,12 +57,12 @@ func Load(ctx context.Context, dev *engine.Device, src source.Source, precision 
 		ctx: ctx, checkpoint: newCheckpoint(weights, diagram), uploader: ops.Uploader{Device: dev}, precision: precision,
 		relativeBiases: map[string]*engine.Tensor{}, attentions: map[attentionKind]*attention.Attention{},
 	}
-	n := &Network{Diagram: diagram, Device: dev, tiling: tiling}
+	n := &Network{Diagram: diagram, Device: dev, kernels: kernels}
 	n.load(l)
 	if l.err != nil {
 		return nil, errors.Join(l.err, n.Close())
 	}
-	n.Warning = l.checkpoint.unused()
+	n.unused = l.checkpoint.unused()
 	return n, nil
 }
 
@@ -85,10 +87,22 @@ func (n *Network) load(l *loader) {
 			n.shortContext = max(n.shortContext, a.RoPE.ShortContext)
 		}
 	}
-	n.tensors = l.tensors
+	n.tensors, n.attentions = l.tensors, slices.Collect(maps.Values(l.attentions))
 	for _, t := range n.tensors {
 		n.WeightBytes += t.Bytes()
 	}
+}
+
+// Warning joins the warnings of the weights and of the kernels so far, each once.
+func (n *Network) Warning() error {
+	warnings := []error{n.unused, n.kernels.Warning()}
+	for _, a := range n.attentions {
+		warning := a.Warning()
+		if !slices.ContainsFunc(warnings, func(other error) bool { return fmt.Sprint(other) == fmt.Sprint(warning) }) {
+			warnings = append(warnings, warning)
+		}
+	}
+	return errors.Join(warnings...)
 }
 
 // Answers reports whether the output answers a prompt, rather than continuing it.
@@ -116,4 +130,4 @@ func (n *Network) Close() error {
 	return ops.CloseAll(n.tensors)
 }
 
-func (n *Network) newPass() *ops.Pass { return ops.NewPass(n.Device, n.tiling, n.Epsilon) }
+func (n *Network) newPass() *ops.Pass { return ops.NewPass(n.kernels, n.Epsilon) }

@@ -9,7 +9,7 @@ import (
 
 	"github.com/vkattn/vkattn/engine"
 	"github.com/vkattn/vkattn/internal/kernel"
-	"github.com/vkattn/vkattn/model/internal/ops"
+	"github.com/vkattn/vkattn/internal/ops"
 	"github.com/vkattn/vkattn/paged"
 )
 

@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 
-	"github.com/vkattn/vkattn/model/internal/ops"
+	"github.com/vkattn/vkattn/internal/ops"
 	"github.com/vkattn/vkattn/paged"
 )
 

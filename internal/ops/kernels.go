@@ -6,9 +6,7 @@ import (
 	"iter"
 
 	"github.com/vkattn/vkattn/engine"
-	"github.com/vkattn/vkattn/internal/codec"
 	"github.com/vkattn/vkattn/internal/kernel"
-	"github.com/vkattn/vkattn/internal/profile"
 )
 
 // Dispatches are cut at multiples of these, which keeps every binding aligned.
@@ -23,86 +21,18 @@ const argmaxSlice = 2048
 // embedWidth is how many octets of a row one workgroup looks up.
 const embedWidth = 32
 
-// weightsSpec holds the constants of glsl/model/weights.glsl.
-type weightsSpec struct {
-	Codec      codec.Codec `glsl:"WEIGHT_CODEC"`
-	FastUnpack bool        `glsl:"FAST_UNPACK"`
-}
-
-func (p *Pass) weightsSpec(m Matrix) weightsSpec {
-	p.Rec.Fail(checkCodec(m.Codec, m.Columns))
-	return weightsSpec{m.Codec, p.tiling.fastUnpack}
-}
-
-type fusionSpec struct {
-	weightsSpec
-	Norm       bool       `glsl:"NORM"`
-	Bias       bool       `glsl:"BIAS"`
-	Activation Activation `glsl:"ACTIVATION"`
-	Gated      bool       `glsl:"GATED"`
-	Residual   bool       `glsl:"RESIDUAL"`
-}
-
-type lanesSpec struct {
-	name     string
-	subgroup int
-	Width    int `glsl:"WIDTH"`
-	Team     int `glsl:"TEAM"`
-	Rows     int `glsl:"ROWS"`
-}
-
-type matvecSpec struct {
-	lanesSpec
-	fusionSpec
-	Tokens int `glsl:"TOKENS"`
-	Run    int `glsl:"RUN"`
-	texels bool
-}
-
-func (s matvecSpec) Module() kernel.Module {
-	return kernel.Module{Name: s.name, Lanes: s.subgroup, Texels: s.texels}
-}
-
-type matmulSpec struct {
-	fusionSpec
-	Width int `glsl:"WIDTH"`
-	Tile  int `glsl:"TILE"`
-	Depth int `glsl:"DEPTH"`
-}
-
-type matrixSpec struct {
-	lanesSpec
-	fusionSpec
-	profile.Matrix
-	Span  int `glsl:"SPAN"`
-	Depth int `glsl:"DEPTH"`
-}
-
-func (s matrixSpec) Module() kernel.Module {
-	return kernel.Module{Name: s.name, Lanes: s.subgroup, OnlySubgroups: true}
-}
-
-type embedSpec struct {
-	weightsSpec
-	Width int `glsl:"WIDTH"`
-}
-
-func (s lanesSpec) Module() kernel.Module { return kernel.Module{Name: s.name, Lanes: s.subgroup} }
-func (matmulSpec) Module() kernel.Module  { return kernel.Module{Name: "matmul"} }
-func (embedSpec) Module() kernel.Module   { return kernel.Module{Name: "embed"} }
-
 // A Pass is a recording with the activations that it works on. As in the
 // recording, the first error sticks.
 type Pass struct {
 	Rec     *engine.Recording
-	tiling  Tiling
+	choose  func(operation) (Tiling, *engine.Pipeline, error)
 	epsilon float32
 	tensors []*engine.Tensor
 }
 
 // NewPass starts an empty recording. Epsilon is that of its RMS norms.
-func NewPass(dev *engine.Device, t Tiling, epsilon float32) *Pass {
-	return &Pass{Rec: dev.Record(), tiling: t, epsilon: epsilon}
+func NewPass(c *Chooser, epsilon float32) *Pass {
+	return &Pass{Rec: c.dev.Record(), choose: c.choose, epsilon: epsilon}
 }
 
 // Floats returns an f32 tensor that lives until the next Reset.
@@ -134,19 +64,15 @@ func (p *Pass) Close() error {
 	return p.Rec.Close()
 }
 
-// pipeline returns nil if the recording has failed, or does now.
-func pipeline[S kernel.Spec](p *Pass, spec S) *engine.Pipeline {
+// kernel returns the pipeline for o, and the tiling that it belongs to. The pipeline
+// is nil if the recording has failed, or does now.
+func (p *Pass) kernel(o operation) (Tiling, *engine.Pipeline) {
 	if p.Rec.Err() != nil {
-		return nil
+		return Tiling{}, nil
 	}
-	pipeline, err := kernel.Pipeline(p.Rec.Device(), spec)
+	t, pipeline, err := p.choose(o)
 	p.Rec.Fail(err)
-	return pipeline
-}
-
-// oneTeam returns a kernel whose workgroups are a single team.
-func (p *Pass) oneTeam(name string) *engine.Pipeline {
-	return pipeline(p, lanesSpec{name, p.tiling.subgroup(), p.tiling.lanes, p.tiling.lanes, 1})
+	return t, pipeline
 }
 
 // runs cuts total into runs of at most most, or of grain if that is more, and
@@ -178,33 +104,29 @@ func rowsOf(t *engine.Tensor, first, count int) engine.Range {
 // floatWork is the work of moving n floats.
 func floatWork(n int) int64 { return int64(n) * 4 * kernel.WorkPerByte }
 
-func (p *Pass) linearPipeline(fusion fusionSpec, t tile) *engine.Pipeline {
-	if t.matrix.M > 0 {
-		return pipeline(p, matrixSpec{lanesSpec{"matmul_matrix", t.team * t.matrix.M, t.width, t.team, 1}, fusion, t.matrix, t.span, t.depth})
-	}
-	if t.depth > 0 {
-		return pipeline(p, matmulSpec{fusion, t.width, t.tokens, t.depth})
-	}
-	return pipeline(p, matvecSpec{lanesSpec{"matvec", p.tiling.subgroup(), t.width, t.team, t.span + 1}, fusion, t.tokens, t.run, p.tiling.texels})
-}
-
 // Apply records out = l(in), for [tokens, l.columns] and [tokens, l.outputs()].
 func (p *Pass) Apply(l *Linear, in, out *engine.Tensor) {
-	weights := p.weightsSpec(l.Matrix)
+	p.Rec.Fail(checkCodec(l.Codec, l.Columns))
 	if p.Rec.Err() != nil {
 		return
 	}
+	o := productOf(l, in.Dim(0))
+	tiling, pipeline := p.kernel(o)
+	if pipeline != nil {
+		p.apply(pipeline, o.tile(tiling), l, in, out)
+	}
+}
+
+func (p *Pass) apply(pipeline *engine.Pipeline, t tile, l *Linear, in, out *engine.Tensor) {
 	dev := p.Rec.Device()
-	t := p.tiling.tile(p.tiling.lanes, in.Dim(0), l.Columns)
-	fusion := fusionSpec{weights, l.Gains != nil, l.Biases != nil, l.Activation, l.Gated, l.Residual}
-	pipeline, mostRows := p.linearPipeline(fusion, t), int64(dev.Info().Limits.Groups[1])*int64(t.rows())
+	mostRows := int64(dev.Info().Limits.Groups[1]) * int64(t.rows)
 	for firstToken, tokens := range p.tokenRuns(in.Dim(0), max(l.Columns, l.Outputs()), 2*rowGrain*int64(l.Columns)) {
 		rowWork := int64(l.Columns)*int64(tokens) + l.rowBytes()*kernel.WorkPerByte
 		partStart := 0
 		for _, part := range l.Parts {
 			for firstRow, rows := range runs(part.Dim(0), min(dev.WorkLimit()/rowWork, mostRows), rowGrain) {
 				p.Rec.Dispatch(pipeline,
-					engine.Grid{X: kernel.CeilDiv(tokens, t.tokens), Y: kernel.CeilDiv(rows, t.rows()), Work: rowWork * int64(rows)},
+					engine.Grid{X: kernel.CeilDiv(tokens, t.tokens), Y: kernel.CeilDiv(rows, t.rows), Work: rowWork * int64(rows)},
 					engine.Bind("Weights", rowsOf(part, firstRow, rows)),
 					engine.Bind("Inputs", rowsOf(in, firstToken, tokens)), engine.Bind("Results", rowsOf(out, firstToken, tokens)),
 					kernel.Optional("Gains", l.Gains.Range()), kernel.Optional("Biases", l.Biases.Range()),
@@ -230,7 +152,8 @@ func (s *Indices) Fill(dst []byte) error {
 
 // LookUp records out[i] = table[entries[i]].
 func (p *Pass) LookUp(table Matrix, entries engine.Range, out *engine.Tensor) {
-	pipeline := pipeline(p, embedSpec{p.weightsSpec(table), embedWidth})
+	p.Rec.Fail(checkCodec(table.Codec, table.Columns))
+	_, pipeline := p.kernel(lookUp{table.Codec})
 	if pipeline == nil {
 		return
 	}
@@ -252,7 +175,7 @@ func (p *Pass) LookUp(table Matrix, entries engine.Range, out *engine.Tensor) {
 // NormalizeHeads records the RMS normalization of the query and key heads of
 // qkv. Gains holds those of a query, then those of a key.
 func (p *Pass) NormalizeHeads(qkv, gains *engine.Tensor, queryHeads, keyHeads int) {
-	pipeline := p.oneTeam("head_norm")
+	_, pipeline := p.kernel(headNorm{})
 	if pipeline == nil {
 		return
 	}
@@ -290,7 +213,7 @@ func (m Maxima) Largest(row int) int32 {
 
 // Argmax records the search of each row of logits.
 func (p *Pass) Argmax(logits *engine.Tensor) Maxima {
-	pipeline := p.oneTeam("argmax")
+	_, pipeline := p.kernel(argmax{})
 	if pipeline == nil {
 		return Maxima{}
 	}

@@ -17,12 +17,20 @@ import (
 	"github.com/vkattn/vkattn/internal/harness/enginetest"
 	"github.com/vkattn/vkattn/internal/kernel"
 	"github.com/vkattn/vkattn/internal/profile"
+	"github.com/vkattn/vkattn/internal/reference"
 )
+
+func TestMain(m *testing.M) { enginetest.Main(m) }
 
 const testEpsilon = 1e-2
 
+// newTestPass returns a pass that keeps to a tiling, with no self-check to fall back from.
 func newTestPass(t *testing.T, dev *engine.Device, tiling Tiling) *Pass {
-	p := &Pass{Rec: dev.Record(), tiling: tiling, epsilon: testEpsilon}
+	unchecked := func(o operation) (Tiling, *engine.Pipeline, error) {
+		pipeline, err := o.spec(tiling).pipeline(dev)
+		return tiling, pipeline, err
+	}
+	p := &Pass{Rec: dev.Record(), choose: unchecked, epsilon: testEpsilon}
 	t.Cleanup(func() { assert.NoError(t, p.Close()) })
 	return p
 }
@@ -44,51 +52,6 @@ func random(t *testing.T, dev *engine.Device, dtype engine.DType, shape ...int) 
 	return tensor, enginetest.Floats(t, tensor)
 }
 
-func rmsNorm(x, gains []float32) []float64 {
-	squares := 0.0
-	for _, v := range x {
-		squares += float64(v) * float64(v)
-	}
-	normal := make([]float64, len(x))
-	for i, v := range x {
-		if normal[i] = float64(v); gains != nil {
-			normal[i] *= float64(gains[i]) / math.Sqrt(squares/float64(len(x))+testEpsilon)
-		}
-	}
-	return normal
-}
-
-// linearReference returns the outputs of one token.
-func linearReference(l *Linear, weights, gains, biases, x, before []float32) (out []float64) {
-	normal := rmsNorm(x, gains)
-	row := func(r int) (sum float64) {
-		for i, v := range normal {
-			sum += float64(weights[r*l.Columns+i]) * v
-		}
-		if biases != nil {
-			sum += float64(biases[r])
-		}
-		return sum
-	}
-	act := map[Activation]func(float64) float64{
-		Identity: func(v float64) float64 { return v },
-		ReLU:     func(v float64) float64 { return max(v, 0) },
-		SiLU:     func(v float64) float64 { return v / (1 + math.Exp(-v)) },
-		GELUTanh: func(v float64) float64 { return v / 2 * (1 + math.Tanh(math.Sqrt(2/math.Pi)*(v+0.044715*v*v*v))) },
-	}[l.Activation]
-	for o, old := range before {
-		value := act(row(o))
-		if l.Gated {
-			value = act(row(2*o)) * row(2*o+1)
-		}
-		if l.Residual {
-			value += float64(old)
-		}
-		out = append(out, value)
-	}
-	return out
-}
-
 func checkLinear(t *testing.T, p *Pass, l Linear, dtype engine.DType, normed bool, tokens int) {
 	dev := p.Rec.Device()
 	l.Rows, l.Columns = 150, cmp.Or(l.Columns, 168) // ragged for every tile
@@ -106,12 +69,13 @@ func checkLinear(t *testing.T, p *Pass, l Linear, dtype engine.DType, normed boo
 	require.NoError(t, p.Rec.Submit(t.Context()))
 
 	got, relative, absolute := enginetest.Floats(t, out), 1e-5, 5e-4
-	if p.tiling.tile(p.tiling.lanes, tokens, l.Columns).matrix.M > 0 { // it multiplies in f16
+	if tiling, _ := p.kernel(productOf(&l, tokens)); tiling.loadOf(tokens) == OnMatrices { // it multiplies in f16
 		relative, absolute = 2e-3, 2e-3*float64(max(slices.Max(got), -slices.Min(got)))
 	}
+	layer := reference.Linear{Weights: weights, Gains: gains, Biases: biases, Epsilon: testEpsilon, Activation: activations[l.Activation], Gated: l.Gated, Residual: l.Residual}
 	for token := range tokens {
 		at := token * l.Outputs()
-		for o, want := range linearReference(&l, weights, gains, biases, x[token*l.Columns:][:l.Columns], before[at:][:l.Outputs()]) {
+		for o, want := range layer.Apply(x[token*l.Columns:][:l.Columns], before[at:][:l.Outputs()]) {
 			require.InDelta(t, want, got[at+o], absolute+relative*math.Abs(want), "token %d, output %d", token, o)
 		}
 	}
@@ -147,26 +111,28 @@ func TestLinearWithRowsOfSeveralRuns(t *testing.T) {
 // Of the drivers in CI, Lavapipe 26.2 has cooperative matrices.
 func TestLinearOnCooperativeMatrices(t *testing.T) {
 	dev := enginetest.Device(t)
-	matrices, ok := tilingFor(kernel.Profile(dev)).withMatrices(kernel.Profile(dev).Matrices)
+	matrices := tilingFor(kernel.Profile(dev)).withMatrices()
 	card := kernel.Profile(dev).Card
-	require.Equal(t, len(dev.Info().Features.Matrices) > 0 && (card == "" || profile.Named(card).Matrices.Present()), ok)
+	require.Equal(t, len(dev.Info().Features.Matrices) > 0 && (card == "" || profile.Named(card).Matrices.Present()), matrices.loadOf(70) == OnMatrices)
 	checkLinear(t, newTestPass(t, dev, matrices), Linear{Activation: SiLU, Gated: true}, engine.BF16, true, 70)
-	checkLinear(t, newTestPass(t, dev, matrices), Linear{Residual: true}, engine.F32, false, 70)
+	checkLinear(t, newTestPass(t, dev, matrices), Linear{Residual: true}, engine.F16, false, 70)
 }
 
-func TestSelfCheckCanFail(t *testing.T) {
+func TestLinearWithRowsThatTeamsShare(t *testing.T) {
 	dev := enginetest.Device(t)
-	own := tilingFor(kernel.Profile(dev))
-	agrees, err := own.agrees(t.Context(), dev, 1e-5)
-	require.NoError(t, err)
-	assert.True(t, agrees)
+	narrow := tilingFor(kernel.Profile(dev))
+	narrow.forCPU, narrow.texels, narrow.sizes = false, false, portableTiling().sizes
+	for _, tokens := range []int{1, 3} {
+		l := Linear{Matrix: Matrix{Columns: 3336}, Activation: ReLU}
+		require.Greater(t, productOf(&l, tokens).spec(narrow).(matvecSpec).Slices, 1)
+		checkLinear(t, newTestPass(t, dev, narrow), l, engine.F16, true, tokens)
+	}
+}
 
-	// This workgroup is too narrow for its tile, and leaves outputs unwritten.
-	broken := portableTiling()
-	broken.tile = func(_, _, _ int) tile { return tile{width: 64, tokens: 64, depth: 8} }
-	agrees, err = broken.agrees(t.Context(), dev, 1e-5)
-	require.NoError(t, err)
-	assert.False(t, agrees)
+func TestLinearWithUnrolledSteps(t *testing.T) {
+	unrolled := portableTiling()
+	unrolled.unroll = true
+	checkLinear(t, newTestPass(t, enginetest.Device(t), unrolled), Linear{Gated: true}, engine.F16, true, 70)
 }
 
 func TestLinearIsCutToTheWorkBudget(t *testing.T) {
@@ -227,7 +193,7 @@ func TestNormalizeHeads(t *testing.T) {
 		require.NoError(t, p.Rec.Submit(t.Context()))
 		var want []float64
 		for head := range 3 * 4 {
-			want = append(want, rmsNorm(before[head*dim:][:dim], [][]float32{gains[:dim], gains[:dim], gains[dim:], nil}[head%4])...)
+			want = append(want, reference.RMSNorm(before[head*dim:][:dim], [][]float32{gains[:dim], gains[:dim], gains[dim:], nil}[head%4], testEpsilon)...)
 		}
 		assert.InDeltaSlice(t, want, enginetest.Floats(t, qkv), 1e-5, name)
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/vkattn/vkattn/internal/codec"
 	"github.com/vkattn/vkattn/internal/harness/enginetest"
 	"github.com/vkattn/vkattn/internal/kernel"
+	"github.com/vkattn/vkattn/internal/reference"
 )
 
 // randomMatrix uploads blocks of random bytes, each drawn until its values are
@@ -59,7 +60,7 @@ func TestEveryCodecWidensAsItsReference(t *testing.T) {
 				p.Apply(l, in, out)
 				require.NoError(t, p.Rec.Submit(t.Context()))
 				assert.Equal(t, slices.Concat(weights[(rows-1)*columns:], weights[:columns]), enginetest.Floats(t, found))
-				assert.InDeltaSlice(t, linearReference(l, weights, nil, nil, x, make([]float32, rows)), enginetest.Floats(t, out), 1e-3)
+				assert.InDeltaSlice(t, (&reference.Linear{Weights: weights}).Apply(x, make([]float32, rows)), enginetest.Floats(t, out), 1e-3)
 			})
 		}
 	}

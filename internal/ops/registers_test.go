@@ -1,0 +1,93 @@
+//go:build compileonly
+
+package ops
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/vkattn/vkattn/engine"
+	"github.com/vkattn/vkattn/internal/codec"
+	"github.com/vkattn/vkattn/internal/harness/enginetest"
+	"github.com/vkattn/vkattn/internal/harness/roofline"
+	"github.com/vkattn/vkattn/internal/kernel"
+)
+
+// stepFusions are those of a Llama's step, then what Qwen2 and Flan-T5 add. The other
+// families leave something out of these.
+var stepFusions = []struct {
+	name string
+	fusionSpec
+}{
+	{"qkv and logits", fusionSpec{Norm: true}},
+	{"out and down", fusionSpec{Residual: true}},
+	{"gate and up", fusionSpec{Norm: true, Activation: SiLU, Gated: true}},
+	{"qkv with biases", fusionSpec{Norm: true, Bias: true}},
+	{"gate and up with GELU", fusionSpec{Norm: true, Activation: GELUTanh, Gated: true}},
+}
+
+// chipTiling is what the chip would get with f16 allowed. No probe can run here, and all keep denormals.
+func chipTiling(dev *engine.Device) Tiling {
+	t := tilingFor(kernel.Profile(dev))
+	t.fastUnpack = true
+	if t.matrices.Preferred {
+		return t.withMatrices()
+	}
+	return t
+}
+
+// TestKernelsFitTheirRegisters compiles every kernel that a model's step takes from
+// this package, and runs nothing. -v prints the figures.
+func TestKernelsFitTheirRegisters(t *testing.T) {
+	dev := enginetest.Compiler(t)
+	tiling, seen := chipTiling(dev), map[spec]bool{}
+	fits := func(name string, s spec) {
+		if !seen[s] {
+			seen[s] = true
+			pipeline, err := s.pipeline(dev)
+			require.NoError(t, err)
+			enginetest.PipelineFits(t, dev, s.Module().Name+name, pipeline)
+		}
+	}
+	linear := func(fusion int, c codec.Codec, columns int) {
+		f := stepFusions[fusion]
+		f.Codec = c
+		for load := range loads {
+			o, sizes := product{f.fusionSpec, load.Tokens(), columns}, tiling
+			if load != OnMatrices {
+				sizes = tiling.with(OnMatrices, Size{})
+			}
+			fits(fmt.Sprintf(", %v, %s, %v, %d columns", load, f.name, c, columns), o.spec(sizes))
+		}
+	}
+	// Every fusion is compiled in one type and width. The one that holds most is in the others too.
+	const gateAndUp = 2
+	for fusion := range stepFusions {
+		linear(fusion, codec.BF16, 4096)
+	}
+	linear(gateAndUp, codec.BF16, 576)
+	for _, c := range codec.Where(codec.Codec.HoldsWeights) {
+		linear(gateAndUp, c, 4096)
+		fits(", "+c.String(), lookUp{c}.spec(tiling))
+	}
+	fits("", headNorm{}.spec(tiling))
+	fits("", argmax{}.spec(tiling))
+}
+
+// TestRoofline holds one token's linear layers to half of what the chip can issue.
+func TestRoofline(t *testing.T) {
+	dev := enginetest.Compiler(t)
+	for _, c := range []codec.Codec{codec.F16, codec.BF16} {
+		for _, f := range stepFusions[1:3] {
+			f.Codec = c
+			s := product{f.fusionSpec, 1, 4096}.spec(chipTiling(dev)).(matvecSpec)
+			roofline.Hold(t, roofline.Kernel{
+				Name:    fmt.Sprintf("matvec, %s, %v", f.name, c),
+				Compile: func() (*engine.Pipeline, error) { return s.pipeline(dev) },
+				Bytes:   float64(c.Bytes(8 * (s.Rows - 1))), Readers: 1, Target: 0.5,
+			})
+		}
+	}
+}

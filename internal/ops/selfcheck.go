@@ -1,0 +1,227 @@
+package ops
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"slices"
+
+	"github.com/vkattn/vkattn/engine"
+	"github.com/vkattn/vkattn/internal/codec"
+	"github.com/vkattn/vkattn/internal/kernel"
+	"github.com/vkattn/vkattn/internal/reference"
+	"github.com/vkattn/vkattn/internal/tuning"
+)
+
+// The errors that a self-check allows in results of about 1.
+const (
+	floatTolerance = 1e-4
+	halfTolerance  = 1e-2
+)
+
+// sampleEpsilon is large enough for a norm that leaves it out to be noticed.
+const sampleEpsilon = 1e-2
+
+// selfCheck runs the very pipeline of an operation on a small case that is ragged on
+// every axis. It returns tuning.ErrFailed unless that gives the reference's results.
+func selfCheck(dev *engine.Device, o operation, t Tiling, pipeline *engine.Pipeline) error {
+	choose := func(operation) (Tiling, *engine.Pipeline, error) { return t, pipeline, nil }
+	s := newSample(context.Background(), &Pass{Rec: dev.Record(), choose: choose, epsilon: sampleEpsilon})
+	s.tiling = t
+	o.check(s)
+	return errors.Join(s.Rec.Err(), s.Close())
+}
+
+// A sample is a pass over seeded data. Its recording keeps the first error, a wrong result too.
+type sample struct {
+	*Pass
+	ctx    context.Context
+	tiling Tiling
+	random *rand.Rand
+}
+
+func newSample(ctx context.Context, p *Pass) *sample {
+	return &sample{Pass: p, ctx: ctx, random: rand.New(rand.NewPCG(1, 2))}
+}
+
+func (s *sample) normals(deviation float64, count int) []float32 {
+	values := make([]float32, count)
+	for i := range values {
+		values[i] = float32(deviation * s.random.NormFloat64())
+	}
+	return values
+}
+
+// tensor returns values as a tensor of that many rows, or nil for nil.
+func (s *sample) tensor(values []float32, rows int) *engine.Tensor {
+	if values == nil {
+		return nil
+	}
+	t := s.Floats(rows, len(values)/rows)
+	if s.Rec.Err() == nil {
+		s.Rec.Fail(t.SetFloats(s.ctx, values))
+	}
+	return t
+}
+
+// weights returns whole blocks of c, as files hold them. A codec need have no encoder, so
+// they are random bytes, drawn until the largest magnitude is between 1/16 and 2.
+func (s *sample) weights(c codec.Codec, count int) []byte {
+	const kinds = 256
+	d := c.Definition()
+	var blocks [][]byte
+	block, values := make([]byte, d.BlockBytes), make([]float32, d.BlockElements)
+	for len(blocks) < kinds {
+		for i := range block {
+			block[i] = byte(s.random.Uint32())
+		}
+		d.Weights.Widen(values, block)
+		if largest := max(slices.Max(values), -slices.Min(values)); largest > 1.0/16 && largest < 2 {
+			blocks = append(blocks, slices.Clone(block))
+		}
+	}
+	data := make([]byte, 0, c.Bytes(count))
+	for range count / d.BlockElements {
+		data = append(data, blocks[s.random.IntN(kinds)]...)
+	}
+	return data
+}
+
+// upload returns a matrix whose rows repeat data. It lives as long as the pass's tensors.
+func (s *sample) upload(c codec.Codec, rows, columns int, data []byte) Matrix {
+	uploader := Uploader{Device: s.Rec.Device()}
+	m, err := uploader.Matrix(s.ctx, c, rows, columns, func(first int, dst []byte) error {
+		for at := c.Bytes(first*columns) % int64(len(data)); len(dst) > 0; at = 0 {
+			dst = dst[copy(dst, data[at:]):]
+		}
+		return nil
+	})
+	s.Rec.Fail(err)
+	s.tensors = append(s.tensors, m.Parts...)
+	return m
+}
+
+// matrix returns a matrix of at least that many columns, and its values.
+func (s *sample) matrix(c codec.Codec, rows, columns int) (Matrix, []float32, int) {
+	columns = kernel.RoundUp(columns, c.Definition().BlockElements)
+	data, values := s.weights(c, rows*columns), make([]float32, rows*columns)
+	c.Definition().Weights.Widen(values, data)
+	return s.upload(c, rows, columns, data), values, columns
+}
+
+// submit runs what was recorded, and reports whether all is well so far.
+func (s *sample) submit() bool {
+	s.Rec.Fail(s.Rec.Submit(s.ctx))
+	return s.Rec.Err() == nil
+}
+
+// expect submits, and fails the recording unless out then holds want.
+func (s *sample) expect(out *engine.Tensor, want []float64, tolerance float64) {
+	if !s.submit() {
+		return
+	}
+	got, err := out.Floats(s.ctx)
+	s.Rec.Fail(err)
+	for i := range got {
+		miss := math.Abs(float64(got[i])-want[i]) / max(1, math.Abs(want[i]))
+		if right := miss <= tolerance; !right { // NaN is not
+			s.Rec.Fail(fmt.Errorf("%w: it gave %g for %.6g", tuning.ErrFailed, got[i], want[i]))
+			return
+		}
+	}
+}
+
+var activations = map[Activation]func(float64) float64{ReLU: reference.ReLU, SiLU: reference.SiLU, GELUTanh: reference.GELUTanh}
+
+// check takes two workgroups along each axis, and three passes of the main loop.
+func (o product) check(s *sample) {
+	f, t := o.fusion, o.tile(s.tiling)
+	rows, tokens := t.rows+6, t.tokens+1
+	matrix, weights, columns := s.matrix(f.Codec, rows, 2*t.step+8)
+	want := reference.Linear{Weights: weights, Epsilon: sampleEpsilon, Activation: activations[f.Activation], Gated: f.Gated, Residual: f.Residual}
+	// Either the gains or the inputs bring the sums to about 1.
+	deviation := 1 / math.Sqrt(float64(columns))
+	if f.Norm {
+		want.Gains, deviation = s.normals(deviation, columns), 0.3
+	}
+	if f.Bias {
+		want.Biases = s.normals(1, rows)
+	}
+	l := &Linear{matrix, s.tensor(want.Gains, 1), s.tensor(want.Biases, 1), f.Activation, f.Gated, f.Residual}
+	if s.Rec.Err() != nil {
+		return
+	}
+	x, before := s.normals(deviation, tokens*columns), s.normals(1, tokens*l.Outputs())
+	var results []float64
+	for token := range tokens {
+		results = append(results, want.Apply(x[token*columns:][:columns], before[token*l.Outputs():][:l.Outputs()])...)
+	}
+
+	in, out := s.tensor(x, tokens), s.tensor(before, tokens)
+	_, pipeline := s.kernel(o)
+	if pipeline != nil {
+		s.apply(pipeline, t, l, in, out)
+	}
+	tolerance := floatTolerance
+	if s.tiling.loadOf(o.tokens) == OnMatrices {
+		tolerance = halfTolerance
+	}
+	s.expect(out, results, tolerance)
+}
+
+func (o lookUp) check(s *sample) {
+	table, values, columns := s.matrix(o.codec, 5, 8*embedWidth+8)
+	entries := Indices{4, 0, 2}
+	var want []float64
+	for _, row := range entries {
+		for _, x := range values[int(row)*columns:][:columns] {
+			want = append(want, float64(x))
+		}
+	}
+	out := s.tensor(s.normals(1, len(want)), len(entries))
+	s.LookUp(table, s.Rec.Input(&entries), out)
+	s.expect(out, want, 0)
+}
+
+func (headNorm) check(s *sample) {
+	const tokens = 2
+	dim := 2*s.tiling.lanes + 4
+	gains := s.normals(1, 2*dim)
+	gainsOfHead := [][]float32{gains[:dim], gains[:dim], gains[dim:], nil} // two queries, a key and a value
+	before := s.normals(0.3, tokens*len(gainsOfHead)*dim)
+	var want []float64
+	for head := range tokens * len(gainsOfHead) {
+		want = append(want, reference.RMSNorm(before[head*dim:][:dim], gainsOfHead[head%len(gainsOfHead)], sampleEpsilon)...)
+	}
+	qkv := s.tensor(before, tokens)
+	s.NormalizeHeads(qkv, s.tensor(gains, 1), 2, 1)
+	s.expect(qkv, want, floatTolerance)
+}
+
+// check lets each lane hold the largest logit of a row, with equal ones after it, in
+// another lane and in its own. The last row has one that is not finite.
+func (argmax) check(s *sample) {
+	lanes := s.tiling.lanes
+	rows, columns := lanes+1, argmaxSlice+2*lanes+5
+	logits, want := s.normals(1, rows*columns), make([]int32, rows)
+	for row := range lanes {
+		column := row%2*argmaxSlice + row
+		for _, after := range []int{0, 3, lanes} {
+			logits[row*columns+column+after] = 9
+		}
+		want[row] = int32(column)
+	}
+	logits[len(logits)-7], want[lanes] = float32(math.NaN()), -1
+
+	maxima := s.Argmax(s.tensor(logits, rows))
+	if !s.submit() {
+		return
+	}
+	for row := range want {
+		if got := maxima.Largest(row); got != want[row] {
+			s.Rec.Fail(fmt.Errorf("%w: it gave token %d for %d", tuning.ErrFailed, got, want[row]))
+		}
+	}
+}

@@ -1,0 +1,207 @@
+package ops
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/vkattn/vkattn/internal/kernel"
+	"github.com/vkattn/vkattn/internal/profile"
+)
+
+// A Load is a range of token counts that share one size of tile.
+type Load int
+
+// The loads. On a CPU driver, FewTokens stands for all above one.
+const (
+	OneToken   Load = iota
+	FewTokens       // up to 4
+	SomeTokens      // up to 32
+	ManyTokens
+	OnMatrices // above 16, where cooperative matrices are in use
+	loads
+)
+
+// Tokens returns a typical count.
+func (l Load) Tokens() int { return [loads]int{1, 4, 16, 256, 256}[l] }
+
+func (l Load) String() string {
+	return [loads]string{"1 token", "4 tokens", "16 tokens", "prompts", "prompts in f16"}[l]
+}
+
+// A Size is the part of a tile that can be tuned.
+type Size struct {
+	// With Passes, matvec.comp gives a team Rows rows for Tokens tokens. On a GPU, so many
+	// teams share a row that each makes about that many passes over it. On a CPU
+	// driver, it is the most passes of a run.
+	Rows, Tokens, Passes int
+	// With Depth, a workgroup stages that many columns of Rows rows: matmul.comp for as
+	// many tokens, and matmul_matrix.comp for as many as its subgroups hold.
+	Depth int
+}
+
+func (s Size) String() string {
+	switch {
+	case s.Passes > 0:
+		return fmt.Sprintf("rows=%d tokens=%d passes=%d", s.Rows, s.Tokens, s.Passes)
+	case s.Depth > 0:
+		return fmt.Sprintf("rows=%d depth=%d", s.Rows, s.Depth)
+	}
+	return "off"
+}
+
+// The sizes that a device may use, with the default first. A GPU keeps many loads in
+// flight for few tokens, where memory is the limit, and stages tiles in shared memory
+// for many. On a CPU driver, loads cost more than arithmetic and barriers more than
+// either, so tiles are large and in registers.
+var (
+	gpuSizes = [loads][]Size{
+		OneToken:   {{8, 1, 4, 0}, {8, 1, 8, 0}, {4, 1, 4, 0}, {4, 1, 16, 0}, {2, 1, 16, 0}},
+		FewTokens:  {{4, 4, 8, 0}, {4, 4, 16, 0}, {8, 4, 8, 0}, {2, 4, 16, 0}},
+		SomeTokens: {{4, 8, 16, 0}, {4, 8, 32, 0}, {8, 8, 16, 0}, {8, 4, 16, 0}, {Rows: 64, Depth: 16}},
+		ManyTokens: {{Rows: 64, Depth: 16}, {Rows: 64, Depth: 32}},
+		OnMatrices: {{Rows: 64, Depth: 32}, {Rows: 128, Depth: 32}, {Rows: 32, Depth: 32}, {Rows: 64, Depth: 64}, {}},
+	}
+	cpuSizes = [loads][]Size{
+		OneToken:  {{32, 1, 24, 0}, {16, 1, 24, 0}, {32, 1, 12, 0}},
+		FewTokens: {{16, 4, 9, 0}, {32, 4, 9, 0}, {16, 8, 4, 0}},
+	}
+)
+
+// gpuWidth is the largest workgroup that every device has.
+const gpuWidth = 128
+
+// A Tiling fits the kernels to a device. It is plain data.
+type Tiling struct {
+	lanes      int  // invocations that exchange values
+	shuffle    bool // as one subgroup, rather than through shared memory
+	texels     bool
+	fastUnpack bool // see kernel.FastUnpack
+	forCPU     bool
+	unroll     bool // see UNROLL in matmul.comp
+	matrices   profile.Matrices
+	sizes      [loads]Size // that of OnMatrices is zero unless they are in use
+}
+
+// portableTiling needs nothing optional of a device.
+func portableTiling() Tiling {
+	t := Tiling{lanes: 32}
+	for load := range OnMatrices {
+		t.sizes[load] = gpuSizes[load][0]
+	}
+	return t
+}
+
+// tilingFor returns the profile's tiling without cooperative matrices. It keeps its
+// shape on a device that lacks subgroups of that size.
+func tilingFor(p *profile.Profile) Tiling {
+	t := portableTiling()
+	t.lanes, t.shuffle = cmp.Or(p.Lanes, t.lanes), p.Lanes > 0 && p.Shuffles(p.Lanes) > 0
+	t.texels, t.matrices = p.Texels, p.Matrices
+	t.unroll = p.Lanes >= 32 // Intel's are fewer
+	if p.ForCPU() {
+		t.lanes, t.forCPU = cmp.Or(p.Lanes, 8), true
+		t.sizes = [loads]Size{OneToken: cpuSizes[OneToken][0], FewTokens: cpuSizes[FewTokens][0]}
+	}
+	return t
+}
+
+// withMatrices returns t with cooperative matrices, if the device has them.
+func (t Tiling) withMatrices() Tiling {
+	switch m := t.matrices; {
+	case m.Emulated: // large tiles take long to compile
+		return t.with(OnMatrices, Size{Rows: 2 * m.Shape.N, Depth: 2 * m.Shape.K})
+	case m.Present():
+		return t.with(OnMatrices, gpuSizes[OnMatrices][0])
+	}
+	return t
+}
+
+func (t Tiling) with(load Load, size Size) Tiling {
+	t.sizes[load] = size
+	return t
+}
+
+// candidates returns the sizes that tuning may give a load. Emulated matrices never win.
+func (t Tiling) candidates(load Load) []Size {
+	switch {
+	case load == OnMatrices && (!t.matrices.Present() || t.matrices.Emulated):
+		return nil
+	case t.forCPU:
+		return cpuSizes[load]
+	}
+	return gpuSizes[load]
+}
+
+// smaller returns a tiling under which a lane holds less for a load, if there is one.
+func (t Tiling) smaller(load Load) (Tiling, bool) {
+	size := t.sizes[load]
+	switch {
+	case load == OnMatrices: // at their smallest, they still beat the plain kernel if they spill
+		size.Rows = min(size.Rows, max(size.Rows/2, profile.MatrixSpan))
+	case size.Depth > 0 && t.unroll:
+		t.unroll = false
+		return t, true
+	case size.Depth > 0:
+		size = gpuSizes[SomeTokens][0]
+	case size.Tokens > size.Rows:
+		size.Tokens /= 2
+	case size.Rows > 2:
+		size.Rows /= 2
+	}
+	return t.with(load, size), size != t.sizes[load]
+}
+
+// subgroup returns the subgroup size to require, or 0 for none.
+func (t Tiling) subgroup() int {
+	if t.shuffle {
+		return t.lanes
+	}
+	return 0
+}
+
+func (t Tiling) loadOf(tokens int) Load {
+	switch {
+	case tokens > 16 && t.sizes[OnMatrices] != Size{}:
+		return OnMatrices
+	case tokens == 1:
+		return OneToken
+	case tokens <= 4 || t.forCPU:
+		return FewTokens
+	case tokens <= 32:
+		return SomeTokens
+	}
+	return ManyTokens
+}
+
+// A tile is the share of a linear layer that one workgroup computes, with the kernel for it.
+type tile struct {
+	spec
+	rows, tokens int
+	step         int // the columns of one pass of its main loop
+}
+
+// tile returns the tile for a layer of that many columns.
+func (t Tiling) tile(load Load, fusion fusionSpec, columns int) tile {
+	size := t.sizes[load]
+	switch {
+	case load == OnMatrices:
+		m := t.matrices
+		lanes := lanesSpec{"matmul_matrix", m.Lanes, max(min(4*m.Lanes, gpuWidth), m.Lanes), m.Lanes / m.Shape.M, 1}
+		return tile{matrixSpec{lanes, fusion, m.Shape, size.Rows, size.Depth}, size.Rows, lanes.Width / lanes.Team, size.Depth}
+	case size.Depth > 0:
+		return tile{matmulSpec{fusion, size.Rows * size.Rows / 32, size.Rows, size.Depth, t.unroll}, size.Rows, size.Rows, size.Depth}
+	}
+	s := matvecSpec{lanesSpec{"matvec", t.subgroup(), t.lanes, t.lanes, size.Rows + 1}, fusion, size.Tokens, 0, 1, t.texels}
+	if t.forCPU { // a workgroup is one SIMD vector
+		s.Run = kernel.EvenShare(kernel.CeilDiv(columns, 8*t.lanes), size.Passes)
+	} else {
+		rowLanes := min(max(kernel.CeilPow2(columns/8/size.Passes), 16), gpuWidth)
+		s.Width, s.Team = gpuWidth, min(rowLanes, t.lanes, 32)
+		s.Slices = rowLanes / s.Team
+		if columns < 2048 { // such a model has few rows too, which must fill the GPU
+			s.Rows = min(size.Rows, 4) + 1
+		}
+	}
+	rowLanes := s.Slices * s.Team
+	return tile{s, s.Width / rowLanes * (s.Rows - 1), s.Tokens, 8 * rowLanes * max(s.Run, 1)}
+}
