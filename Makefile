@@ -3,7 +3,7 @@
 require := tools/setup/require
 sample := testdata/smollm2_layer.safetensors
 
-.PHONY: run viewer test build dist compare against roofline generate lint api release-baseline go device
+.PHONY: run viewer test build dist compare gpu-kit against roofline generate lint api release-baseline go device
 .NOTPARALLEL:
 
 # Runs a real model's tensors through the paged cache and compares with PyTorch.
@@ -39,6 +39,10 @@ dist: go
 # For example: make compare ARGS='--shapes decode-small --rounds 1'
 compare: device
 	go run ./tools/compare $(ARGS)
+
+# Packs dist/gpu-kit, which checks and times a GPU on a bare x86-64 Linux machine. It needs what compare needs.
+gpu-kit: go
+	@tools/kit/pack
 
 # Times the working tree beside a commit, on the standard table and on SmolLM2.
 # For example: make against REF=main ARGS='--shapes "decode*" --model "" --rounds 5'

@@ -5,6 +5,7 @@ package main
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"flag"
 	"fmt"
@@ -14,6 +15,7 @@ import (
 	"runtime"
 	"time"
 
+	"github.com/vkattn/vkattn/attention"
 	"github.com/vkattn/vkattn/engine"
 	"github.com/vkattn/vkattn/internal/harness/bench"
 	"github.com/vkattn/vkattn/internal/harness/trial"
@@ -23,8 +25,10 @@ import (
 type comparison struct {
 	shapes []bench.Shape
 	rounds int
-	budget time.Duration // of vkattn's runs in one round
+	budget time.Duration // of a contestant's runs in one round
 	peer   string        // the program that times ggml
+	native bool          // ggml runs on the CPU too
+	half   bool          // vkattn may multiply in f16, as ggml does on a GPU
 }
 
 func main() {
@@ -33,9 +37,19 @@ func main() {
 		c.shapes, err = bench.Select(list)
 		return err
 	})
+	flag.Func("from", "time the shapes that this JSON `file` lists, in the form that bench prints", func(path string) error {
+		data, err := os.ReadFile(path)
+		if err != nil {
+			return err
+		}
+		c.shapes = nil
+		return json.Unmarshal(data, &c.shapes)
+	})
 	flag.IntVar(&c.rounds, "rounds", 3, "how many times the contestants take turns on a shape")
-	flag.DurationVar(&c.budget, "time", 2*time.Second, "how long vkattn repeats in a round; ggml repeats for 2s")
+	flag.DurationVar(&c.budget, "time", 2*time.Second, "how long vkattn and ggml repeat in a round")
 	flag.StringVar(&c.peer, "peer", "tools/peer/ggml-attention", "the `program` that times ggml")
+	flag.BoolVar(&c.native, "cpu", true, "time ggml's CPU backend too")
+	flag.BoolVar(&c.half, "half", false, "let vkattn multiply in f16, on cooperative matrices, as ggml does on a GPU")
 	device := flag.String("device", "", "the device, by `index or name`")
 	stem := flag.String("o", "bin/compare", "write the results to this `path` plus .md, .json and .svg")
 	flag.Parse()
@@ -58,38 +72,47 @@ func (c comparison) run(device, stem string) (err error) {
 	}
 	defer func() { err = errors.Join(err, dev.Close()) }()
 	r, err := c.measure(ctx, dev, stem, os.Stderr)
-	if err != nil {
-		return err
-	}
-	return r.writeMarkdown(os.Stdout)
+	return errors.Join(err, r.writeMarkdown(os.Stdout))
 }
 
-// measure saves the report after every shape, so that a long run that is cut short keeps its results.
+// measure goes on after a failure and saves the report after every shape, so that
+// a long run keeps what results it can. It returns the report beside any error.
 func (c comparison) measure(ctx context.Context, dev *engine.Device, stem string, progress io.Writer) (*report, error) {
 	r := &report{Device: dev.Info().Name, Driver: dev.Info().Driver, Threads: runtime.NumCPU(), Rounds: c.rounds}
+	var failures error
 	for i, shape := range c.shapes {
 		fmt.Fprintf(progress, "[%d/%d] %s\n", i+1, len(c.shapes), shape.Name)
 		row, err := c.measureShape(ctx, dev, shape)
 		if err != nil {
-			return nil, fmt.Errorf("the %s shape: %w", shape.Name, err)
+			failures = errors.Join(failures, fmt.Errorf("the %s shape: %w", shape.Name, err))
 		}
-		r.add(row)
-		if err := r.save(stem); err != nil {
-			return nil, err
+		if row.MS > 0 && row.FloorMS > 0 && row.ArithmeticMS > 0 {
+			r.add(row)
+			err = r.save(stem)
+			if err != nil {
+				return r, errors.Join(failures, err)
+			}
+		}
+		if ctx.Err() != nil || dev.Err() != nil {
+			break
 		}
 	}
-	return r, nil
+	return r, failures
 }
 
 // measureShape has the contestants take turns, so that a noisy spell slows all
-// of them, and keeps the least time of each.
+// of them, and keeps the least time of each. One that fails drops out.
 func (c comparison) measureShape(ctx context.Context, dev *engine.Device, shape bench.Shape) (r row, err error) {
-	b, err := bench.New(ctx, dev, shape, trial.Case{})
+	var base trial.Case
+	if c.half {
+		base.Config.Precision = attention.Half
+	}
+	b, err := bench.New(ctx, dev, shape, base)
 	if err != nil {
 		return r, err
 	}
 	defer func() { err = errors.Join(err, b.Close()) }()
-	r.Shape = shape
+	r.Shape, r.Rotation, r.Bytes = shape, b.Rotation, b.Bytes
 	if r.MaxError, err = b.Check(ctx); err != nil {
 		return r, err
 	}
@@ -106,21 +129,28 @@ func (c comparison) measureShape(ctx context.Context, dev *engine.Device, shape 
 		{&r.FloorMS, func() (time.Duration, error) { return b.ReadFloor(ctx, c.budget/2) }},
 		{&r.ArithmeticMS, func() (time.Duration, error) { return b.ArithmeticFloor(ctx, c.budget/2) }},
 	}
-	if hasPeer(shape) {
-		contestants = append(contestants,
-			contestant{&r.VulkanMS, func() (time.Duration, error) { return timePeer(ctx, c.peer, "vk", dev.Info(), shape) }},
-			contestant{&r.NativeMS, func() (time.Duration, error) { return timePeer(ctx, c.peer, "cpu", dev.Info(), shape) }})
+	ggml := func(backend string) func() (time.Duration, error) {
+		return func() (time.Duration, error) { return c.timePeer(ctx, backend, dev.Info(), shape, b.Rotation) }
 	}
+	if hasPeer(shape) {
+		contestants = append(contestants, contestant{&r.VulkanMS, ggml("vk")})
+	}
+	if hasPeer(shape) && c.native {
+		contestants = append(contestants, contestant{&r.NativeMS, ggml("cpu")})
+	}
+	failures := make([]error, len(contestants))
 	for round := range c.rounds {
-		for _, one := range contestants {
-			took, err := one.time()
-			if err != nil {
-				return r, err
+		for i, one := range contestants {
+			if failures[i] != nil {
+				continue
 			}
-			if ms := bench.Milliseconds(took); round == 0 || ms < *one.least {
+			var took time.Duration
+			took, failures[i] = one.time()
+			ms := bench.Milliseconds(took)
+			if failures[i] == nil && (round == 0 || ms < *one.least) {
 				*one.least = ms
 			}
 		}
 	}
-	return r, nil
+	return r, errors.Join(failures...)
 }

@@ -12,13 +12,14 @@ import (
 
 	"github.com/vkattn/vkattn/engine"
 	"github.com/vkattn/vkattn/internal/harness/bench"
+	"github.com/vkattn/vkattn/internal/harness/trial"
 )
 
 // hasPeer reports whether ggml can run a shape: its sequences all have one length.
 func hasPeer(s bench.Shape) bool { return len(s.Groups) == 1 }
 
 // timePeer returns ggml's least time on a backend, "vk" or "cpu". Its 8-bit cache stands in for FP8.
-func timePeer(ctx context.Context, program, backend string, device engine.Info, s bench.Shape) (time.Duration, error) {
+func (c comparison) timePeer(ctx context.Context, backend string, device engine.Info, s bench.Shape, r trial.Rotation) (time.Duration, error) {
 	args, g, cacheType := []string{backend}, s.Groups[0], "f16"
 	for _, n := range []int{g.Batch, s.QHeads, s.KVHeads, s.HeadDim, g.KVLen, g.QLen} {
 		args = append(args, strconv.Itoa(n))
@@ -26,8 +27,9 @@ func timePeer(ctx context.Context, program, backend string, device engine.Info, 
 	if s.Type.Size() == 1 {
 		cacheType = "q8"
 	}
+	args = append(args, cacheType, strconv.Itoa(r.Layers), strconv.Itoa(r.PerRun), fmt.Sprint(c.budget.Milliseconds()))
 	var stderr bytes.Buffer
-	peer := exec.CommandContext(ctx, program, append(args, cacheType)...)
+	peer := exec.CommandContext(ctx, c.peer, args...)
 	peer.Env, peer.Stderr = append(os.Environ(), fmt.Sprint("GGML_VK_VISIBLE_DEVICES=", device.Index)), &stderr
 	output, err := peer.Output()
 	if err != nil {

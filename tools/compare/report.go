@@ -13,11 +13,14 @@ import (
 
 	"github.com/vkattn/vkattn/internal/atomicfile"
 	"github.com/vkattn/vkattn/internal/harness/bench"
+	"github.com/vkattn/vkattn/internal/harness/trial"
 )
 
-// A row holds a shape's least times. Zero means that the contestant cannot run it.
+// A row holds a shape's least times. Zero means that the contestant cannot run it, or failed.
 type row struct {
 	bench.Shape
+	trial.Rotation
+	Bytes        int64   `json:"bytes"` // of keys and values in a layer
 	MaxError     float64 `json:"max_error"`
 	MS           float64 `json:"min_ms"`
 	VulkanMS     float64 `json:"ggml_vulkan_ms,omitempty"`
