@@ -70,10 +70,15 @@ func (c *client) checkRedirect(next *http.Request, via []*http.Request) error {
 
 // request asks for a file from offset on. It turns a refusal into an error.
 func (c *client) request(ctx context.Context, method, revision, name string, offset int64) (*http.Response, error) {
+	address := c.endpoint.JoinPath(c.id, "resolve", url.PathEscape(revision), (&url.URL{Path: name}).EscapedPath())
+	return c.send(ctx, method, address, revision, name, offset)
+}
+
+// send is request for any address of the hub. Revision and name are for messages.
+func (c *client) send(ctx context.Context, method string, address *url.URL, revision, name string, offset int64) (*http.Response, error) {
 	if c.offlineBy != "" {
 		return nil, fmt.Errorf("%w: %s is set and %s is not complete in the cache %s", ErrNetwork, c.offlineBy, c.id, c.cacheDir)
 	}
-	address := c.endpoint.JoinPath(c.id, "resolve", url.PathEscape(revision), (&url.URL{Path: name}).EscapedPath())
 	req, err := http.NewRequestWithContext(ctx, method, address.String(), nil)
 	if err != nil {
 		return nil, fmt.Errorf("hub: %s of %s: %w", name, c.id, err)

@@ -56,7 +56,7 @@ var (
 // Options adjusts Resolve. The zero value is ready to use, and goroutines may share one.
 type Options struct {
 	// Refresh asks the hub whether the revision has moved, even if the model is cached,
-	// and asks again for files that the cache notes as absent.
+	// and asks again for files that the cache notes as absent, and for further chat templates.
 	Refresh bool
 	// Progress, if set, is called on Resolve's goroutine as a file arrives. The first call for
 	// a file gives the bytes kept from an earlier attempt, and in the last done equals total.
@@ -160,6 +160,9 @@ func (f *fetcher) fetchRevision(ctx context.Context, revision string) (string, e
 		return "", err
 	}
 	if err := f.fetchOptional(ctx, commit); err != nil {
+		return "", err
+	}
+	if err := f.fetchTemplates(ctx, commit); err != nil {
 		return "", err
 	}
 	if err := f.fetchWeights(ctx, commit); err != nil {
