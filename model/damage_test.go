@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/vkattn/vkattn/attention"
 	"github.com/vkattn/vkattn/engine"
 	"github.com/vkattn/vkattn/internal/harness/enginetest"
 	"github.com/vkattn/vkattn/internal/safetensors"
@@ -90,4 +91,13 @@ func TestOneBadWeightAnywhereIsAnError(t *testing.T) {
 			}
 		}
 	}
+}
+
+// Matrices round to f16, which must not make a number of an infinity.
+func TestAnInfiniteWeightShowsInHalfPrecision(t *testing.T) {
+	dev := enginetest.Open(t, engine.Options{As: "rtx4090"})
+	m, err := model.Load(t.Context(), dev, damaged(t, "qwen3", "lm_head.weight", 40*24, math.Inf(1)), model.Options{Precision: attention.Half})
+	require.NoError(t, err)
+	_, err = newGenerator(t, m, model.GeneratorConfig{BlockSize: 4, Blocks: 32}).Score(t.Context(), slices.Repeat([]int32{3, 9}, 10))
+	assertDamageReported(t, err)
 }

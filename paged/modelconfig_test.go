@@ -33,13 +33,14 @@ func TestParseModelConfig(t *testing.T) {
 	const two = `"num_hidden_layers": 2, "num_attention_heads": 4, "head_dim": 8, "sliding_window": 5`
 	for text, want := range map[string]paged.Config{
 		llamaConfig: llama,
-		"\ufeff" + strings.ReplaceAll(llamaConfig, "\n", "\r\n"):       llama,
-		utf16Text(binary.LittleEndian, llamaConfig):                    llama,
-		utf16Text(binary.BigEndian, llamaConfig):                       llama,
-		`{"hidden_size": 1, "text_config": ` + llamaConfig + `}`:       llama,
-		`{"n_layer": 12, "n_head": 12, "n_embd": 768}`:                 {Layers: 12, KVHeads: 12, HeadDim: 64},
-		`{"n_layer": 1, "n_head": 2, "n_embd": 8, "multi_query":true}`: {Layers: 1, KVHeads: 1, HeadDim: 4},
-		`{"num_layers": 8, "num_heads": 6, "d_kv": 64}`:                {Layers: 8, KVHeads: 6, HeadDim: 64},
+		"\ufeff" + strings.ReplaceAll(llamaConfig, "\n", "\r\n"):                llama,
+		utf16Text(binary.LittleEndian, llamaConfig):                             llama,
+		utf16Text(binary.BigEndian, llamaConfig):                                llama,
+		`{"hidden_size": 1, "text_config": ` + llamaConfig + `}`:                llama,
+		`{"model_type": "bloom", "n_embed": 1024, "n_layer": 24, "n_head": 16}`: {Layers: 24, KVHeads: 16, HeadDim: 64},
+		`{"n_layer": 12, "n_head": 12, "n_embd": 768}`:                          {Layers: 12, KVHeads: 12, HeadDim: 64},
+		`{"n_layer": 1, "n_head": 2, "n_embd": 8, "multi_query":true}`:          {Layers: 1, KVHeads: 1, HeadDim: 4},
+		`{"num_layers": 8, "num_heads": 6, "d_kv": 64}`:                         {Layers: 8, KVHeads: 6, HeadDim: 64},
 
 		`{` + two + `, "qk_nope_head_dim": 128, "qk_rope_head_dim": 64, "v_head_dim": 128}`: {Layers: 2, KVHeads: 4, HeadDim: 192, ValueDim: 128},
 		`{` + two + `, "layer_types": ["sliding_attention", "full_attention"]}`:             {Layers: 2, KVHeads: 4, HeadDim: 8, Windows: []int{5, 0}},

@@ -29,9 +29,13 @@ uint packHalves(vec2 x) {
     return packFloat2x16(f16vec2(rounded));
 }
 
-// halvesOf returns an octet as saturated f16.
+// halvesOf returns an octet as f16. Finite values saturate, and the others stay damaged.
 uvec4 halvesOf(Octet x) {
-    UNROLLED(i, 2) x[i] = mix(x[i], sign(x[i]) * 65504, greaterThan(abs(x[i]), vec4(65504)));
+    uint largest = floatBitsToUint(65504.0);
+    UNROLLED(i, 2) {
+        uvec4 beyond = (floatBitsToUint(x[i]) & MAGNITUDE_BITS) - largest;
+        x[i] = mix(x[i], sign(x[i]) * 65504, lessThan(beyond, uvec4(INFINITY_BITS - largest)));
+    }
     return uvec4(packHalves(x[0].xy), packHalves(x[0].zw), packHalves(x[1].xy), packHalves(x[1].zw));
 }
 

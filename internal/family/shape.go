@@ -116,7 +116,7 @@ func readHeadDim(c *hfconfig.Config) int {
 	if hfconfig.Get(c, key, 0) != 0 {
 		return c.Size(key, 0, maxWidth)
 	}
-	hidden := hfconfig.Get(c, c.Either("hidden_size", "n_embd"), 0)
+	hidden := hfconfig.Get(c, c.Either("n_embed", "hidden_size", "n_embd"), 0)
 	dim := hidden / readQueryHeads(c)
 	if dim < 1 {
 		c.Malformed("head_dim is missing, and hidden_size is missing or below num_attention_heads")

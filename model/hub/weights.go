@@ -1,8 +1,6 @@
 package hub
 
 import (
-	"bytes"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -11,6 +9,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/vkattn/vkattn/internal/pyjson"
 )
 
 const (
@@ -68,7 +68,7 @@ func parseIndex(data []byte) ([]string, error) {
 	var index struct {
 		WeightMap map[string]string `json:"weight_map"`
 	}
-	if err := json.Unmarshal(bytes.TrimPrefix(data, []byte(byteOrderMark)), &index); err != nil {
+	if err := pyjson.Unmarshal(data, &index); err != nil {
 		return nil, err
 	}
 	names := slices.Compact(slices.Sorted(maps.Values(index.WeightMap)))

@@ -21,6 +21,7 @@ func TestWeightFilesNamesTheCause(t *testing.T) {
 		{weights, "version https://git-lfs.github.com/spec/v1\n", hub.ErrNoWeights, "Git LFS pointer"},
 		{index, "\uFEFF{\"weight_map\":\r\n{\"a\": \"1.safetensors\"}}\r\n", hub.ErrNoWeights, "lacks 1.safetensors"},
 		{index, `{"weight_map"`, hub.ErrCorrupt, "JSON"},
+		{index, `{"metadata": {"loss": NaN}, "weight_map": {"a": "1.safetensors"}}`, hub.ErrNoWeights, "lacks 1.safetensors"},
 		{index, `{}`, hub.ErrCorrupt, "no tensors"},
 		{index, `{"weight_map": {"a": "config.json"}}`, hub.ErrCorrupt, "not a .safetensors file"},
 		{index, `{"weight_map": {"a": "x/../../1.safetensors"}}`, hub.ErrCorrupt, "inside the model's folder"},

@@ -44,7 +44,7 @@ func (t *Tokenizer) RenderChat(messages []Message, vars map[string]any) (string,
 		values[role] = template.Text(token)
 	}
 	for name, v := range vars {
-		value, err := template.ValueOf(v)
+		value, err := template.ValueOf(asTurns(v))
 		if err != nil {
 			return "", fmt.Errorf("%w: the variable %s: %w", ErrTemplate, name, err)
 		}
@@ -64,6 +64,47 @@ func (t *Tokenizer) RenderChat(messages []Message, vars map[string]any) (string,
 		return "", fmt.Errorf("%w: %w", ErrTemplate, err)
 	}
 	return prompt, nil
+}
+
+// asTurns gives a Message, alone or in a list, the keys that templates read. Its own JSON has capitals.
+func asTurns(v any) any {
+	switch v := v.(type) {
+	case Message:
+		return struct {
+			Role    string `json:"role"`
+			Content string `json:"content"`
+		}(v)
+	case *Message:
+		if v != nil {
+			return asTurns(*v)
+		}
+	case []Message:
+		return eachAsTurn(v)
+	case []*Message:
+		return eachAsTurn(v)
+	case []any:
+		if slices.ContainsFunc(v, isMessage) {
+			return eachAsTurn(v)
+		}
+	}
+	return v
+}
+
+func isMessage(v any) bool {
+	_, plain := v.(Message)
+	_, pointer := v.(*Message)
+	return plain || pointer
+}
+
+func eachAsTurn[T any](list []T) []any {
+	turns := make([]any, len(list))
+	for i, v := range list {
+		turns[i] = v
+		if isMessage(v) {
+			turns[i] = asTurns(v)
+		}
+	}
+	return turns
 }
 
 // lazyTemplate compiles on first use, so that a broken template does not stop plain prompts.

@@ -151,3 +151,16 @@ func TestUnknownTemplateNameListsTheOthers(t *testing.T) {
 	require.ErrorIs(t, err, tokenizer.ErrNoTemplate)
 	require.ErrorContains(t, err, `["default" "rag"]`)
 }
+
+func TestMessagesMayStandAmongOtherTurns(t *testing.T) {
+	tok := loadWith(t, map[string]string{"chat_template.jinja": "{% for m in messages %}{{ m.role }}={{ m.content }};{% endfor %}"})
+	plain := tokenizer.Message{Role: "user", Content: "Hi"}
+	for _, messages := range []any{
+		[]tokenizer.Message{plain, plain}, []*tokenizer.Message{&plain, &plain},
+		[]any{plain, json.RawMessage(`{"role": "user", "content": "Hi"}`)},
+	} {
+		prompt, err := tok.RenderChat(nil, map[string]any{"messages": messages})
+		require.NoError(t, err)
+		assert.Equal(t, "user=Hi;user=Hi;", prompt, "%T", messages)
+	}
+}
