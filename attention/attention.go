@@ -57,7 +57,8 @@ func (a *Attention) QBlockSize() int { return a.impl.QBlockSize() }
 //
 // The first call that needs a kernel compiles it. Unless the device's tuning file
 // has the outcome, it also waits for a small step that checks that kernel on the
-// device; one that fails is replaced by a safer one. See [Attention.Warning].
+// device; one that fails is replaced by a safer one. See [Attention.Warning]. That
+// step queues behind earlier work, so signal any semaphore that such work waits for first.
 func (a *Attention) Forward(rec *engine.Recording, plan *Plan, args Args) {
 	var err error
 	switch {

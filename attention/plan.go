@@ -45,8 +45,9 @@ type PlanOption struct {
 
 // Capacity sizes a plan for sequences of up to that many tokens, so that its
 // recordings can be submitted again while they grow. Each run is still split by
-// the real lengths. A step that a recording no longer fits
-// fails at Submit with [engine.ErrStale].
+// the real lengths. A step that a recording no longer fits fails at Submit with
+// [engine.ErrStale]: one with longer sequences, or with later forks that together
+// have over eight times the tokens of their pool.
 func Capacity(tokens int) PlanOption { return PlanOption{capacity: tokens} }
 
 // Splits fixes how many parts decode cuts each sequence's keys into, up to

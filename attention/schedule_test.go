@@ -75,3 +75,14 @@ func TestDecodeRunsBesidePrefill(t *testing.T) {
 	}
 	assert.Equal(t, barriers(appended(300, 1)), barriers(appended(300, 1), appended(0, 70)))
 }
+
+func TestQueriesOfAnyTypeOverNoKeys(t *testing.T) {
+	dev := enginetest.Device(t)
+	attn, err := attention.New(dev, small)
+	require.NoError(t, err)
+	plan, err := attn.PlanLengths([]paged.Entry{{Queries: 1}})
+	require.NoError(t, err)
+	q, out := enginetest.Tensor(t, dev, engine.BF16, repeat(1, 16), 1, 2, 8), enginetest.Tensor(t, dev, engine.F32, repeat(nan, 16), 1, 2, 8)
+	enginetest.Run(t, dev, func(rec *engine.Recording) { attn.Forward(rec, plan, attention.Args{Q: q, Out: out}) })
+	assert.Equal(t, repeat(0, 16), enginetest.Floats(t, out))
+}

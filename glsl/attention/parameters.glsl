@@ -1,5 +1,5 @@
 // parameters.glsl: the push constants of the decode and prefill kernels.
-// Skips and strides count elements. Reference: attention/dispatch.go.
+// Skips and strides count elements. Reference: attention/internal/forward/dispatch.go.
 #ifndef PARAMETERS_GLSL
 #define PARAMETERS_GLSL
 

@@ -102,39 +102,47 @@ func Failures(dev *engine.Device) (names []string) {
 
 var errFatal = errors.New("an earlier attempt ended the process or lost the device")
 
-// attempt keeps a locked file for as long as run takes. A file that nobody holds
-// was left by an attempt that did not return.
+// attempt keeps a locked file that is not empty for as long as run takes. Such a
+// file that nobody holds was left by an attempt that did not return.
 func attempt(info engine.Info, name string, run func() error) error {
 	path := Path(info)
 	if path == "" {
 		return run()
 	}
 	path = fmt.Sprintf("%s.%.8x.attempt", path, sha256.Sum256([]byte(name)))
-	if left, err := atomicfile.TryLock(path, false); err == nil {
-		stat, err := left.Stat()
-		_ = left.Close()
-		if err == nil && time.Since(stat.ModTime()) < fatalFor {
-			return fmt.Errorf("%w: %w (delete %s to try again)", ErrFailed, errFatal, path)
-		}
-		_ = os.Remove(path)
+	if wasAbandoned(path) {
+		return fmt.Errorf("%w: %w (delete %s to try again)", ErrFailed, errFatal, path)
 	}
 	_ = os.MkdirAll(filepath.Dir(path), 0o755)
 	lock, err := atomicfile.TryLock(path, true)
 	if err != nil { // another attempt holds it, or the folder is read-only
 		return run()
 	}
+	_, _ = lock.WriteString(name)
 	err = run()
 	if errors.Is(err, engine.ErrDeviceLost) {
 		_ = lock.Close()
 		return err
 	}
-	// Unix removes an open file, so nobody sees it unlocked; Windows only a closed one.
-	removed := os.Remove(path) == nil
+	_ = lock.Truncate(0)
 	_ = lock.Close()
-	if !removed {
-		_ = os.Remove(path)
-	}
+	_ = os.Remove(path)
 	return err
+}
+
+// wasAbandoned reports whether an attempt lately left its file. It removes any other that nobody holds.
+func wasAbandoned(path string) bool {
+	left, err := atomicfile.TryLock(path, false)
+	if err != nil {
+		return false
+	}
+	stat, err := left.Stat()
+	_ = left.Close()
+	if err == nil && stat.Size() > 0 && time.Since(stat.ModTime()) < fatalFor {
+		return true
+	}
+	_ = os.Remove(path)
+	return false
 }
 
 // CompileError makes an ErrFailed of a driver's refusal to compile a kernel.

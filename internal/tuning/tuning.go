@@ -47,7 +47,7 @@ func Shape(group, headDim, valueDim int) string {
 // kernelVersion retires the winners with the kernels that they were found for.
 // The outcomes of checks do not need it: their names cover their own code.
 var kernelVersion = sync.OnceValues(func() (string, error) {
-	return kernel.Fingerprint(kernel.Module{Name: "decode", Lanes: 1}, kernel.Module{Name: "prefill", Lanes: 1})
+	return kernel.Fingerprint(kernel.Module{Name: "decode", Lanes: 1}, kernel.Module{Name: "prefill", Lanes: 1}, kernel.Module{Name: "prefill_matrix"})
 })
 
 // Path returns where the device's file is kept, or "" if none is.

@@ -84,4 +84,6 @@ install_new_tools() {
 use_new_tools() {
   once vulkan-tools install_new_tools
   export PATH=$cache/vulkan-tools/path:$PATH VK_LAYER_PATH=$cache/vulkan-tools/share/vulkan/explicit_layer.d
+  # Without this the newer layer sees no hazard between shaders.
+  export VK_LAYER_SYNCVAL_SHADER_ACCESSES_HEURISTIC=1
 }

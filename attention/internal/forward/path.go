@@ -99,7 +99,7 @@ func (s *Scheduled) rules() (schedule.Rules, error) {
 		},
 		Capacity: s.Plan.Capacity, Splits: s.Plan.Splits, Deterministic: f.Deterministic,
 	}
-	// A group's queries stand in for one sequence's, so nothing may depend on
+	// A cohort's queries stand in for one sequence's, so nothing may depend on
 	// which sequence a row is from, or on its distance to a key.
 	ownScores := spec.ALiBi || spec.Mask || spec.Tree || spec.BiasType != 0 || spec.RelativeType != 0 || f.Window > 0
 	r.MayShare = s.Plan.Batch != nil && !ownScores && s.Queries.Padded <= 1 && !f.Deterministic &&

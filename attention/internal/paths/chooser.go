@@ -117,19 +117,26 @@ func (c *Chooser) Schedule(s *forward.Stored) (forward.Scheduled, error) {
 	}
 }
 
-// unproven returns a chain of the call that has not been checked. Those with a
-// reduction come first, since they cover the others.
+// unproven returns a chain of the call that has not been checked. A cohort's splits
+// come from both kernels, so either goes with any reduction. The chains with one
+// come first, since they cover those without.
 func (c *Chooser) unproven(s *forward.Scheduled) (selfcheck.Chain, bool) {
+	var kernels [geometry.Kernels]bool
+	var reductions [schedule.Wide + 1]bool
+	launches := s.Launches()
+	for i := range launches {
+		kernels[launches[i].Kernel], reductions[launches[i].Reduction] = true, true
+	}
 	c.mu.RLock()
 	defer c.mu.RUnlock()
-	launches := s.Launches()
-	for i := len(launches) - 1; i >= 0; i-- {
-		l := &launches[i]
-		if i > 0 && launches[i-1].Kernel == l.Kernel && launches[i-1].Reduction == l.Reduction {
-			continue
-		}
-		if chain := selfcheck.ChainOf(s, l); !c.proven[chain] {
-			return chain, true
+	for _, r := range [...]schedule.Reduction{schedule.Wide, schedule.Narrow, schedule.NoReduction} {
+		for k := range geometry.Kernels {
+			if !kernels[k] || !reductions[r] {
+				continue
+			}
+			if chain := selfcheck.ChainOf(s, k, r); !c.proven[chain] {
+				return chain, true
+			}
 		}
 	}
 	return selfcheck.Chain{}, false

@@ -11,7 +11,7 @@ import (
 )
 
 // ErrOutgrown means that the sequences no longer fit the launches.
-var ErrOutgrown = errors.New("the sequences have outgrown the plan; make a new one, with a larger Capacity")
+var ErrOutgrown = errors.New("the sequences have outgrown the plan, in length or by forking; make a new one, with a Capacity that they fit")
 
 // A weighted item is one with an estimate of its work.
 type weighted struct {
@@ -73,8 +73,7 @@ func (s *Schedule) fit(w *wave, sequences []Sequence, size sizes) bool {
 			return false
 		case size[tight] < stretch*longSplit:
 			size[tight] += size[tight]/8 + 1
-		case s.Capacity > 0 && stretch*longSplit < longestSplit:
-			// Forks that were not there at Lay can have more keys than the pool holds.
+		case w.room[tight].mostWork > 0 && stretch < mostStretch:
 			stretch *= 2
 		default:
 			return false
@@ -102,11 +101,11 @@ func (s *Schedule) makeItems(sequences []Sequence, tables []int32) {
 				s.reducing[t.kernel] = append(s.reducing[t.kernel], whole)
 			}
 			if t.shared > 0 && member == 0 {
-				// The group's queries are neighbouring rows that all see the whole
+				// The cohort's queries are neighbouring rows that all see the whole
 				// prefix, just as if they were one sequence's, placed after it.
-				group := whole
-				group.Tokens, group.Position = uint32(count), int32(t.shared)
-				s.addSplits(geometry.Prefill, group, 0, t.shared, t.sharedSplits)
+				cohort := whole
+				cohort.Tokens, cohort.Position = uint32(count), int32(t.shared)
+				s.addSplits(geometry.Prefill, cohort, 0, t.shared, t.sharedSplits)
 			}
 			whole.Partial += int32(t.sharedSplits * s.Pool.Passes)
 			begin, end := sequences[a.sequence].KeyRange(s.Reach, a.query, tokens)

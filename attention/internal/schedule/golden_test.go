@@ -83,7 +83,7 @@ func (d *dealt) load(k geometry.Kernel, reduces bool) (sum load) {
 		sum.launches++
 		sum.idle += l.Grid.X * l.Grid.Y * max(l.Grid.Z, 1)
 		for _, item := range d.items[l.FirstItem:][:l.Items] {
-			groups, keys := d.groups(k, int(item.Tokens)), int(item.End-item.Begin)
+			groups, keys := d.workgroups(k, int(item.Tokens)), int(item.End-item.Begin)
 			if reduces {
 				groups = int(item.Tokens) * llama8B.Query
 			} else if keys == 0 {
@@ -171,6 +171,26 @@ func TestRaggedBatchesAreEven(t *testing.T) {
 				l := dealOn(t, card, sequences, capacity).load(geometry.Decode, false)
 				assert.LessOrEqual(t, l.longest*l.busy, 2*l.total, "%s, %d sequences, capacity %d", card, len(sequences), capacity)
 			}
+		}
+	}
+}
+
+// Forks can have far more keys than their pool holds.
+func TestReplayNeverHidesWorkFromTheWatchdog(t *testing.T) {
+	for _, card := range profile.Cards() {
+		d := dealOn(t, card, ragged(100, 100, 127), 131072)
+		for keys := 1024; keys <= 131072; keys *= 2 {
+			err := d.Deal(d.items, batch(1, keys, slices.Repeat([]int{keys}, 128)...), make([]int32, 128))
+			if err != nil {
+				require.ErrorIs(t, err, ErrOutgrown)
+				assert.Greater(t, 128*keys, 8*4096*blockSize, "%s refuses less than eight pools", card)
+				continue
+			}
+			declared := int64(0)
+			for _, l := range d.Launches {
+				declared += l.Grid.Work
+			}
+			assert.LessOrEqual(t, int64(128*keys)*d.workPerKey(geometry.Decode, 1), declared, "%s, %d keys", card, keys)
 		}
 	}
 }

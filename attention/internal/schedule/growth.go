@@ -35,18 +35,25 @@ func (g *growth) add(s *Schedule, t *task, q *Sequence) {
 	g.mostQueries = max(g.mostQueries, q.Queries)
 }
 
-// roomFor returns enough room for the atoms at any lengths that they can reach:
-// the splits that keep each item safe, and those that fill the device.
+// roomFor returns room for the atoms at the lengths that they can reach: the splits
+// that keep each item safe, and those that fill the device.
+//
+// Sequences that share no blocks cannot all reach the capacity, so the room is
+// for the keys that the pool can add, or for one full launch. Forks can have more:
+// their splits then stretch, and the work that is declared allows for that.
 func (s *Schedule) roomFor(g growth) demand {
 	fill, heads := &s.Geometry.Fill, s.Geometry.Heads.Query
-	keys := min(g.keys, g.present+g.mostQueries*s.Pool.Blocks*s.Pool.BlockSize)
-	further := max(keys/s.safeSplit(geometry.Decode, 1), fill.Groups[geometry.Decode]/s.groups(geometry.Decode, 1))
+	unshared := g.present + g.mostQueries*s.Pool.Blocks*s.Pool.BlockSize
+	oneLaunch := int(s.Limits.Work/2/s.workPerKey(geometry.Decode, 1)) * 3 / 4 // the rest starts and ends its items
+	keys := min(g.keys, max(unshared, oneLaunch))
+	further := max(keys/s.safeSplit(geometry.Decode, 1), fill.Groups[geometry.Decode]/s.workgroups(geometry.Decode, 1))
 	if fill.CPUThreads == 0 {
 		further = max(further, 2*(g.atoms-1)) // to even out a ragged batch
 	}
 	room := demand{items: min(g.atoms+further, g.finestSplits)}
 	room.work = s.work(geometry.Decode, 1, keys, room.items)
-	room.parts = min(room.items-g.atoms+1, kernel.CeilDiv(g.longest, splitGrain)) * s.Pool.Passes
+	room.mostWork = s.work(geometry.Decode, 1, min(g.keys, mostStretch*keys), room.items)
+	room.parts = min(room.items-g.atoms+1, kernel.CeilDiv(g.longest, SplitGrain)) * s.Pool.Passes
 	if room.parts > 1 {
 		room.partialRows, room.reduced, room.tokens = room.items*s.Pool.Passes*heads, g.atoms, 1
 	}
@@ -56,9 +63,9 @@ func (s *Schedule) roomFor(g growth) demand {
 	return room
 }
 
-// makeRoomForGroups adds the room that the wave's present groups need in prefill.
+// makeRoomForCohorts adds the room that the wave's present cohorts need in prefill.
 // Decode keeps all of its own, in case they part.
-func (s *Schedule) makeRoomForGroups(w *wave, sequences []Sequence) {
+func (s *Schedule) makeRoomForCohorts(w *wave, sequences []Sequence) {
 	planned := len(s.tasks)
 	s.tasks = s.appendTasks(s.tasks, sequences, w.atoms, 0, true)
 	tasks := s.tasks[planned:]

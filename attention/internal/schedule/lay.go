@@ -62,6 +62,7 @@ type wave struct {
 type demand struct {
 	items, partialRows int
 	work               int64
+	mostWork           int64 // that stretched splits may come to, or 0 if they cannot stretch
 	// Of the atoms that have several parts: how many, and the most tokens and parts of one.
 	reduced, tokens, parts int
 }
@@ -70,6 +71,9 @@ type demand struct {
 type demands = [geometry.Kernels]demand
 
 func (d *demand) within(room *demand) bool {
+	if room.mostWork > 0 && d.work > room.mostWork {
+		return false
+	}
 	return d.items <= room.items && d.partialRows <= room.partialRows && d.reduced <= room.reduced && d.tokens <= room.tokens
 }
 
@@ -89,9 +93,9 @@ func (s *Schedule) add(d *demands, t *task) {
 }
 
 // work estimates the engine's Work for that many keys in all, in that many items.
-// Starting and ending an item costs about as much as splitGrain keys.
+// Starting and ending an item costs about as much as SplitGrain keys.
 func (s *Schedule) work(k geometry.Kernel, tokens, keys, items int) int64 {
-	return s.workPerKey(k, tokens) * int64(keys+items*splitGrain)
+	return s.workPerKey(k, tokens) * int64(keys+items*SplitGrain)
 }
 
 // Lay makes the launches for the sequences, with room for them to grow to the rules' Capacity.
@@ -139,7 +143,7 @@ func (s *Schedule) nextWave(tasks []task, atoms []atom, sequences []Sequence) (w
 	}
 	w.atoms, w.mayShare = atoms[:atomCount], s.MayShare && s.Capacity == 0
 	if s.MayShare && s.isElastic() {
-		s.makeRoomForGroups(&w, sequences)
+		s.makeRoomForCohorts(&w, sequences)
 	}
 	return w, taken
 }
@@ -190,7 +194,7 @@ func (s *Schedule) launchKernel(l Launch, room *demand) {
 	for l.Pass = range s.Pool.Passes {
 		for n := range launches {
 			l.Items = kernel.CeilDiv(room.items-n, launches)
-			l.Grid = engine.Grid{X: s.tiling(l.Kernel).Tiles * s.Geometry.Heads.KV, Y: l.Items, Work: room.work / int64(launches)}
+			l.Grid = engine.Grid{X: s.tiling(l.Kernel).Tiles * s.Geometry.Heads.KV, Y: l.Items, Work: max(room.work, room.mostWork) / int64(launches)}
 			s.appendLaunch(l)
 		}
 	}

@@ -16,11 +16,12 @@ const (
 	longSplit = 4096
 	// longestSplit is for atoms whose splits would not fit otherwise. At one key a
 	// pass it is still within Lavapipe's 65,535 loop passes.
-	longestSplit = 8 * longSplit
+	longestSplit = mostStretch * longSplit
+	mostStretch  = 8
 	// fixedSplit is decode's in deterministic mode.
 	fixedSplit = 512
-	// splitGrain makes splits start on whole bursts of all of a workgroup's teams.
-	splitGrain = 32
+	// SplitGrain makes splits start on whole bursts of all of a workgroup's teams.
+	SplitGrain = 32
 	// scratchBytes bounds the partial results that exist at once.
 	scratchBytes = 64 << 20
 )
@@ -32,8 +33,8 @@ func (s *Schedule) tiling(k geometry.Kernel) *geometry.Tiling {
 	return s.Geometry.Tiling(k, s.Matrices)
 }
 
-// groups returns how many workgroups have work in an item of that many tokens.
-func (s *Schedule) groups(k geometry.Kernel, tokens int) int {
+// workgroups returns how many workgroups have work in an item of that many tokens.
+func (s *Schedule) workgroups(k geometry.Kernel, tokens int) int {
 	h := &s.Geometry.Heads
 	return s.tiling(k).TilesFor(tokens*h.Group()) * h.KV
 }
@@ -42,12 +43,12 @@ func (s *Schedule) groups(k geometry.Kernel, tokens int) int {
 func (s *Schedule) workPerKey(k geometry.Kernel, tokens int) int64 {
 	const loadWork = 2 * kernel.WorkPerByte
 	h := &s.Geometry.Heads
-	return int64(s.groups(k, tokens)) * int64(h.KeyDim+h.ValueDim) * int64(s.tiling(k).TileRows+loadWork)
+	return int64(s.workgroups(k, tokens)) * int64(h.KeyDim+h.ValueDim) * int64(s.tiling(k).TileRows+loadWork)
 }
 
 // safeSplit returns the most keys of an item that keep its launch under watchdogs.
 func (s *Schedule) safeSplit(k geometry.Kernel, tokens int) int {
-	return int(min(max(s.Limits.Work/2/s.workPerKey(k, tokens), splitGrain), longSplit))
+	return int(min(max(s.Limits.Work/2/s.workPerKey(k, tokens), SplitGrain), longSplit))
 }
 
 // PartialFloats returns the length of one partial result.
@@ -65,29 +66,29 @@ func (s *Schedule) splitSizes(tasks []task) sizes {
 	if s.Deterministic {
 		return sizes{fixedSplit, longSplit}
 	}
-	var groups, load, size sizes // the workgroups without splitting, and their keys
+	var unsplit, load, size sizes // the workgroups without splitting, and their keys
 	for i := range tasks {
 		t := &tasks[i]
 		count, tokens := t.atoms()
-		groups[t.kernel] += count * s.groups(t.kernel, tokens)
-		load[t.kernel] += count * s.groups(t.kernel, tokens) * t.keys
-		load[geometry.Prefill] += s.groups(geometry.Prefill, t.tokens) * t.shared
+		unsplit[t.kernel] += count * s.workgroups(t.kernel, tokens)
+		load[t.kernel] += count * s.workgroups(t.kernel, tokens) * t.keys
+		load[geometry.Prefill] += s.workgroups(geometry.Prefill, t.tokens) * t.shared
 	}
 	fill := &s.Geometry.Fill
 	for k := range size {
-		even := kernel.RoundUp(kernel.CeilDiv(load[k], fill.Groups[k]), splitGrain)
+		even := kernel.RoundUp(kernel.CeilDiv(load[k], fill.Groups[k]), SplitGrain)
 		size[k] = min(max(even, fill.LeastSplit), longSplit)
 	}
 	if fill.CPUThreads > 0 { // each thread gets a run of items, which Deal evens out
 		return size
 	}
 	// Prefill's partial results are large. Once a GPU is full, only the longest atoms are worth them.
-	if groups[geometry.Prefill] >= fill.Groups[geometry.Prefill] {
+	if unsplit[geometry.Prefill] >= fill.Groups[geometry.Prefill] {
 		size[geometry.Prefill] = min(2*size[geometry.Prefill], longSplit)
 	}
 	// A GPU starts decode's workgroups all at once, and the longest decides when they end.
 	for size[geometry.Decode] > fill.LeastSplit && isUneven(tasks, size[geometry.Decode]) {
-		size[geometry.Decode] = max(size[geometry.Decode]*3/4/splitGrain*splitGrain, fill.LeastSplit)
+		size[geometry.Decode] = max(size[geometry.Decode]*3/4/SplitGrain*SplitGrain, fill.LeastSplit)
 	}
 	return size
 }
@@ -144,12 +145,12 @@ func (s *Schedule) split(tasks []task, sequences []Sequence, size sizes, stretch
 }
 
 func splitLength(keys, splits int) int {
-	return kernel.RoundUp(kernel.CeilDiv(keys, splits), splitGrain)
+	return kernel.RoundUp(kernel.CeilDiv(keys, splits), SplitGrain)
 }
 
 // splitRange returns one of splits nearly equal parts of the keys [begin, end).
 func splitRange(begin, end, split, splits int) (from, to int) {
-	base := begin / splitGrain * splitGrain
+	base := begin / SplitGrain * SplitGrain
 	length := splitLength(end-base, splits)
 	return min(max(base+split*length, begin), end), min(base+(split+1)*length, end)
 }

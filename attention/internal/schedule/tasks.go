@@ -4,7 +4,7 @@ import (
 	"github.com/vkattn/vkattn/attention/internal/geometry"
 )
 
-// leastSharedKeys is the shortest prefix worth reading once for a group.
+// leastSharedKeys is the shortest prefix worth reading once for a cohort.
 const leastSharedKeys = 256
 
 // An atom is consecutive queries of one sequence that go to a kernel together.
@@ -13,8 +13,8 @@ type atom struct {
 	kernel                  geometry.Kernel
 }
 
-// A task is an atom, or a group of one-token atoms whose sequences share their
-// leading blocks. Prefill then serves the whole group over the shared keys, and
+// A task is an atom, or a cohort of one-token atoms whose sequences share their
+// leading blocks. Prefill then serves the whole cohort over the shared keys, and
 // decode each member over its own.
 type task struct {
 	atom
@@ -52,7 +52,7 @@ func (s *Schedule) appendTasks(tasks []task, sequences []Sequence, atoms []atom,
 		t.keys = q.mostKeys(s.Reach, t.query, t.tokens, capacity)
 		if share && q.Queries == 1 && t.kernel == geometry.Decode {
 			most := min(len(atoms), s.Geometry.AtomTokens, len(sequences)-t.sequence)
-			s.group(&t, sequences[t.sequence:][:most])
+			s.formCohort(&t, sequences[t.sequence:][:most])
 		}
 		count, _ := t.atoms()
 		tasks, atoms = append(tasks, t), atoms[count:]
@@ -60,10 +60,10 @@ func (s *Schedule) appendTasks(tasks []task, sequences []Sequence, atoms []atom,
 	return tasks
 }
 
-// group makes t a group of the first few candidates, if they have one query
+// formCohort makes t a cohort of the first few candidates, if they have one query
 // each, share a long prefix, and are enough for prefill to pay. A candidate
-// that would halve the prefix ends the group.
-func (s *Schedule) group(t *task, candidates []Sequence) {
+// that would halve the prefix ends the cohort.
+func (s *Schedule) formCohort(t *task, candidates []Sequence) {
 	blockSize := s.Pool.BlockSize
 	prefix := candidates[0].Blocks[:candidates[0].Keys()/blockSize]
 	members, longest := 1, candidates[0].Keys()

@@ -106,8 +106,11 @@ func tamed(f *forward.Formula) *forward.Formula {
 func entriesFor(c *Chain, dense bool) []paged.Entry {
 	const mostKeys, leastKeys, mostElements = 333, 37, 1 << 19
 	g := &c.Kernels.Path.Geometry
-	keys := min(max(mostElements/(g.Heads.KV*(g.Heads.KeyDim+g.Heads.ValueDim)), leastKeys), mostKeys)
-	queries := 1
+	affordable := mostElements / (g.Heads.KV * (g.Heads.KeyDim + g.Heads.ValueDim))
+	keys, queries := min(max(affordable, leastKeys), mostKeys), 1
+	if c.Kernel == geometry.Decode && c.Reduction == schedule.Wide { // so that none of its splits is empty
+		keys = max(keys, min(schedule.SplitGrain*(g.Reduce.MostSplits()+1), 5*affordable))
+	}
 	if c.Kernel == geometry.Prefill {
 		queries = max(kernel.CeilDiv(keys/2, g.Heads.Group()), min(g.AtomTokens+3, keys/2))
 		for g.KernelFor(queries) != geometry.Prefill && queries < mostKeys {

@@ -13,6 +13,7 @@ import (
 	"github.com/vkattn/vkattn/attention/internal/geometry"
 	"github.com/vkattn/vkattn/attention/internal/schedule"
 	"github.com/vkattn/vkattn/engine"
+	"github.com/vkattn/vkattn/internal/codec"
 	"github.com/vkattn/vkattn/internal/kernel"
 	"github.com/vkattn/vkattn/internal/reference"
 	"github.com/vkattn/vkattn/internal/tuning"
@@ -30,14 +31,19 @@ type Chain struct {
 	rowsAligned        bool
 }
 
-// ChainOf returns the chain of one of a call's launches. Without new tokens, they
-// are taken to be like the queries.
-func ChainOf(s *forward.Scheduled, l *schedule.Launch) Chain {
+// ChainOf returns one of a call's chains.
+func ChainOf(s *forward.Scheduled, of geometry.Kernel, r schedule.Reduction) Chain {
 	k, v := s.K, s.V
-	if s.Fresh.Tokens() == 0 {
+	switch {
+	case s.Fresh.Tokens() > 0:
+	case s.Plan.Batch == nil && s.Dense == nil: // the keys' type is that of their store
+		k = s.Q
+		k.Type = engine.DType(s.Kernels.Spec.Store.Codec)
+		v = k
+	default: // the tokens in the cache are taken to have been like the queries
 		k, v = s.Q, s.Q
 	}
-	return Chain{s.Kernels, l.Kernel, l.Reduction, k.Type, v.Type, k.Aligned() && v.Aligned()}
+	return Chain{s.Kernels, of, r, k.Type, v.Type, k.Aligned() && v.Aligned()}
 }
 
 // Run checks a chain of the call s, unless the device's tuning file has the outcome.
@@ -101,7 +107,7 @@ func (c *Chain) attend(ctx context.Context, like *forward.Stored) (err error) {
 
 func (c *Chain) tolerance() float64 {
 	tolerance := 2 * forward.Tolerance(c.Kernel == geometry.Prefill && c.Kernels.Matrices)
-	if c.Kernels.Spec.Rotary.Dim > 0 { // a rotated key may round to either neighbour
+	if spec := &c.Kernels.Spec; spec.Rotary.Dim > 0 && spec.Store.Codec != codec.F32 { // a rotated key may round to either neighbour
 		tolerance += 1e-3
 	}
 	return tolerance
