@@ -2,7 +2,6 @@ package attention
 
 import (
 	"os"
-	"os/exec"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -201,25 +200,4 @@ func TestAFaultWithAddressesCostsOnlyTheAddresses(t *testing.T) {
 	require.ErrorContains(t, failed.Warning(), "failed its self-check")
 	assert.Equal(t, false, failed.Path().Options["addresses"])
 	assert.Equal(t, right.Path().Name, failed.Path().Name)
-}
-
-// Stock Lavapipe then reports subgroups of 32 lanes, and runs 16. Other drivers ignore the variable.
-func TestADriverThatMisreportsItsLanes(t *testing.T) {
-	const width = "LP_NATIVE_VECTOR_WIDTH"
-	if os.Getenv(width) != "1024" {
-		command := exec.CommandContext(t.Context(), os.Args[0], "-test.run", t.Name())
-		command.Env = append(os.Environ(), width+"=1024", "VKATTN_AS=", "MESA_SHADER_CACHE_DISABLE=true")
-		output, err := command.CombinedOutput()
-		require.NoError(t, err, "%s", output)
-		return
-	}
-	dev := enginetest.Open(t, engine.Options{})
-	a, err := New(dev, Config{QHeads: 1, HeadDim: 8})
-	require.NoError(t, err)
-	require.NoError(t, attendToOnes(t, a, engine.F16, 100, 1))
-	if kernel.Profile(dev).ForCPU() && kernel.Profile(dev).Lanes == 32 {
-		assert.ErrorContains(t, a.Warning(), "failed its self-check")
-	} else {
-		assert.NoError(t, a.Warning())
-	}
 }

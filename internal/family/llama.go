@@ -52,6 +52,7 @@ func likeLlama(c *hfconfig.Config, shape Shape, vary func(*llamaBlock)) Diagram 
 	activation := activationNamed(c, "hidden_act", hfconfig.Get(c, "hidden_act", "silu"))
 	checkSizes(c, d.Hidden, inner, heads)
 	checkLayerTypes(c, shape.Windows)
+	c.DefaultIfNull("max_position_embeddings")
 	rope := readRoPE(c, heads.Dim, c.Size("max_position_embeddings", 0, maxContext))
 	d.Context = rope.Context
 

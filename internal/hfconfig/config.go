@@ -96,6 +96,13 @@ func (c *Config) SetDefaults(defaults map[string]any) {
 	}
 }
 
+// DefaultIfNull makes a key that is null count as absent.
+func (c *Config) DefaultIfNull(key string) {
+	if !c.Has(key) {
+		delete(c.values, key)
+	}
+}
+
 func (c *Config) value(key string) json.RawMessage {
 	if c.Written(key) {
 		return c.values[key]

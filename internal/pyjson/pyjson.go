@@ -3,12 +3,11 @@ package pyjson
 
 import (
 	"bytes"
+	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"fmt"
-
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+	"unicode/utf16"
 )
 
 // nonFinite are the words that Python writes for numbers that JSON lacks.
@@ -21,12 +20,8 @@ var nonFinite = []string{"NaN", "Infinity", "-Infinity"}
 //
 // A syntax error starts with its line, as "line 3: ", and wraps a [*json.SyntaxError].
 func Unmarshal(data []byte, value any) error {
-	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
-	if err != nil {
-		return err
-	}
-	text = standardize(text)
-	err = json.Unmarshal(text, value)
+	text := standardize(toUTF8(data))
+	err := json.Unmarshal(text, value)
 	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
 		before := text[:max(syntax.Offset-1, 0)] // the offset counts the bad byte
 		return fmt.Errorf("line %d: %w", 1+bytes.Count(before, []byte("\n")), err)
@@ -59,4 +54,23 @@ func standardize(text []byte) []byte {
 		return text
 	}
 	return append(out, text[copied:]...)
+}
+
+// toUTF8 drops a byte-order mark, and decodes the UTF-16 that Windows shells write.
+// Package paged reads configs, and may import nothing beyond the standard library for it.
+func toUTF8(data []byte) []byte {
+	var order binary.ByteOrder
+	switch {
+	case bytes.HasPrefix(data, []byte{0xff, 0xfe}):
+		order = binary.LittleEndian
+	case bytes.HasPrefix(data, []byte{0xfe, 0xff}):
+		order = binary.BigEndian
+	default:
+		return bytes.TrimPrefix(data, []byte{0xef, 0xbb, 0xbf})
+	}
+	units := make([]uint16, len(data)/2-1)
+	for i := range units {
+		units[i] = order.Uint16(data[2+2*i:])
+	}
+	return []byte(string(utf16.Decode(units)))
 }
