@@ -38,13 +38,13 @@ var errNotInstalled = errors.New("not installed")
 
 // largeShapes are layers of Llama 3 8B. Each decode shape reads 256 MiB or more, in FP8 too.
 func (k *kit) largeShapes() []bench.Shape {
-	qHeads, kvHeads, shrink := 32, 8, 1
+	qHeads, kvHeads, headDim, shrink := 32, 8, 128, 1
 	if k.small {
-		qHeads, kvHeads, shrink = 4, 1, 32
+		qHeads, kvHeads, headDim, shrink = 4, 1, 32, 32 // a CPU driver takes minutes to compile ggml for large heads
 	}
 	shape := func(name string, t engine.DType, batch, keys, queries int) bench.Shape {
 		group := bench.Group{Batch: batch, KVLen: keys / shrink, QLen: max(queries/shrink, 1)}
-		return bench.Shape{Name: name, QHeads: qHeads, KVHeads: kvHeads, HeadDim: 128, Type: t, Groups: []bench.Group{group}}
+		return bench.Shape{Name: name, QHeads: qHeads, KVHeads: kvHeads, HeadDim: headDim, Type: t, Groups: []bench.Group{group}}
 	}
 	return []bench.Shape{
 		shape("large-decode-batch", engine.F16, 16, 8192, 1),
