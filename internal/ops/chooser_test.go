@@ -202,3 +202,23 @@ func TestWinnersOfTuningAreUsed(t *testing.T) {
 	require.ErrorContains(t, chooser.Warning(), "damaged tuning file")
 	assert.Equal(t, own.sizes, chooser.tiling.sizes)
 }
+
+func TestAContestRecordsARivalThatPassesItsCheck(t *testing.T) {
+	contest, err := NewContest(t.Context(), enginetest.Open(t, engine.Options{As: "a770"}), 40, 2*3*40*80)
+	require.NoError(t, err)
+	defer func() { assert.NoError(t, contest.Close()) }()
+	assert.Len(t, contest.layers, 4, "two pairs hold the bytes")
+	for load, wantPairs := range map[Load]int{OneToken: 2, ManyTokens: 1} {
+		rivals := contest.Rivals(load)
+		require.NotContains(t, rivals, contest.Best(load))
+		if len(rivals) == 0 { // the deeper tile needs 32 KiB
+			require.Less(t, kernel.Profile(contest.sample.Rec.Device()).Limits.SharedBytes, 32<<10)
+			continue
+		}
+		pass, pairs, err := contest.Record(load, rivals[0])
+		require.NoError(t, err)
+		assert.Equal(t, wantPairs, pairs)
+		require.NoError(t, pass.Rec.Submit(t.Context()))
+		require.NoError(t, pass.Close())
+	}
+}
