@@ -178,6 +178,8 @@ func TestPrefixIsReused(t *testing.T) {
 
 func TestStartSharesStepsOfOneSubmission(t *testing.T) {
 	g, examples := tiny(t, "llama", model.GeneratorConfig{})
+	checkBatched(t, g, examples, tinyTokens) // which runs the device's self-checks
+	g, _ = tiny(t, "llama", model.GeneratorConfig{})
 	before := enginetest.Device(t).Stats().Submissions
 	checkBatched(t, g, examples, tinyTokens)
 	assert.EqualValues(t, tinyTokens, g.Stats().Steps)
