@@ -7,6 +7,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"regexp"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -124,6 +125,10 @@ func TestConfigAsPythonWritesIt(t *testing.T) {
 	}
 	prepend("config.json", `"time_step_limit": [0.0, Infinity], "best_loss": NaN,`)
 	prepend("generation_config.json", `"max_time": -Infinity,`)
+	checkFolder(t, dir)
+	rewrite(t, filepath.Join(dir, "config.json"), func(data []byte) []byte {
+		return regexp.MustCompile(`"max_position_embeddings": *\d+`).ReplaceAll(data, []byte(`"max_position_embeddings": null`))
+	})
 	checkFolder(t, dir)
 
 	prepend("generation_config.json", `"repetition_penalty": NaN,`)
