@@ -49,6 +49,7 @@ Octet widenFetched(uint s, uint o) {
 Octet burstKey(uint s, uint o) { return FETCHES ? widenFetched(s, o) : loadKey(blockInBurst(keyAt(s)), keyAt(s), laneOctet(o)); }
 Octet burstValue(uint s, uint o) { return FETCHES ? widenFetched(s, o) : loadValue(blockInBurst(keyAt(s)), keyAt(s), laneOctet(o)); }
 vec2 burstScales(int key) { return tokenScales(blockInBurst(key), key); }
+Octet heldValue(uint s, uint o) { return widenFetched(s, o); }
 bool widensLate() { return FETCHES && WIDTH >= 32; } // a CPU driver has no registers to save
 
 // A later crew hands over, for each row, its peak and total and then its sums.

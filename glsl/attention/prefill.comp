@@ -64,29 +64,32 @@ Octet tileOctet(uint s, uint start, uint octets, uint o) {
     return Octet(uintBitsToFloat(tile[at]), uintBitsToFloat(tile[at + octets]));
 }
 
-Octet relayed[BURST]; // this lane's share of the WIDTH octets being handed round
-
-// startsRelay says whether the lanes must load the next WIDTH octets before octet o is read.
-bool startsRelay(uint o) { return RELAY && o % TEAMS == 0; }
-
-Octet relayedOctet(uint s, uint o) {
 #ifdef SUBGROUP
-    return readLaneOctet(relayed[s], o % TEAMS * TEAM + teamLane());
-#else
-    return ZERO_OCTET; // RELAY needs subgroups
+Octet relayed[BURST]; // this lane's share of the WIDTH octets being handed round
 #endif
+
+// burstKey and burstValue each load in one place, since drivers compile every copy of a load.
+bool loadsFor(uint o) { return !RELAY || o % TEAMS == 0; }
+uint octetToLoad(uint o) { return RELAY ? o * TEAM + laneIndex() : laneOctet(o); }
+
+// passOn returns the lane's octet o, given what it has just loaded if loadsFor(o).
+Octet passOn(uint s, uint o, Octet loaded) {
+#ifdef SUBGROUP
+    if (RELAY) {
+        if (loadsFor(o)) relayed[s] = loaded;
+        return readLaneOctet(relayed[s], o % TEAMS * TEAM + teamLane());
+    }
+#endif
+    return loaded;
 }
 
 Octet burstKey(uint s, uint o) {
     if (TILED) return tileOctet(s, 0, KEY_OCTETS, o);
-    if (startsRelay(o)) relayed[s] = loadKey(blockInBurst(keyAt(s)), keyAt(s), o * TEAM + laneIndex());
-    return RELAY ? relayedOctet(s, o) : loadKey(blockInBurst(keyAt(s)), keyAt(s), laneOctet(o));
+    return passOn(s, o, loadsFor(o) ? loadKey(blockInBurst(keyAt(s)), keyAt(s), octetToLoad(o)) : ZERO_OCTET);
 }
 
 Octet burstValue(uint s, uint o) {
-    if (TILED) return tileOctet(s, VALUES_AT, VALUE_OCTETS, o);
-    if (startsRelay(o)) relayed[s] = loadValue(blockInBurst(keyAt(s)), keyAt(s), o * TEAM + laneIndex());
-    return RELAY ? relayedOctet(s, o) : loadValue(blockInBurst(keyAt(s)), keyAt(s), laneOctet(o));
+    return passOn(s, o, loadsFor(o) ? loadValue(blockInBurst(keyAt(s)), keyAt(s), octetToLoad(o)) : ZERO_OCTET);
 }
 
 vec2 burstScales(int key) {
@@ -96,6 +99,7 @@ vec2 burstScales(int key) {
 
 void fetchKeys() {}
 void fetchValues() {}
+Octet heldValue(uint s, uint o) { return tileOctet(s, VALUES_AT, VALUE_OCTETS, o); }
 bool widensLate() { return TILED; }
 
 void prefillBurst(int first) {

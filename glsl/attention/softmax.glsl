@@ -183,9 +183,10 @@ void fetchKeys();
 void fetchValues();
 Octet burstKey(uint s, uint o);
 Octet burstValue(uint s, uint o);
-// widensLate says that burstValue only widens what is already at hand.
-// It is then asked again for every two elements, so that only those take registers.
+// Where widensLate is true, heldValue stands in for burstValue. It only widens what is
+// at hand, and is asked again for every two elements, so that only those take registers.
 bool widensLate();
+Octet heldValue(uint s, uint o);
 
 // multiplyKeys leaves in scores[i] the dot products for the lane's i-th own key.
 void multiplyKeys() {
@@ -208,8 +209,31 @@ void multiplyKeys() {
     UNROLLED(bit, TEAM_BITS - OWNER_BITS) addLaneXor(scores[0], OWNERS << bit);
 }
 
-// addValues sums a burst apart from the running sum, which costs nothing and
+// addValueOctet sums a burst apart from the running sum, which costs nothing and
 // divides the rounding error of a long split by BURST.
+void addValueOctet(uint o, Column weights[BURST], Column shrink) {
+    Octet v[BURST];
+    UNROLLED(s, BURST) v[s] = burstValue(s, o);
+    UNROLLED(i, 2) UNROLLED(r, ROWS) {
+        vec4 sum;
+        UNROLLED(s, BURST) sum = s == 0 ? weights[s].row[r] * v[s][i] : fma(vec4(weights[s].row[r]), v[s][i], sum);
+        weighted[r][o][i] = fma(weighted[r][o][i], vec4(shrink.row[r]), sum);
+    }
+}
+
+// addHeldOctet does the same, two elements at a time.
+void addHeldOctet(uint o, Column weights[BURST], Column shrink) {
+    Octet v[BURST];
+    UNROLLED(i, 8) {
+        if (i % 2 == 0) UNROLLED(s, BURST) v[s] = heldValue(s, o);
+        UNROLLED(r, ROWS) {
+            float sum;
+            UNROLLED(s, BURST) sum = s == 0 ? weights[s].row[r] * v[s][i / 4][i % 4] : fma(weights[s].row[r], v[s][i / 4][i % 4], sum);
+            weighted[r][o][i / 4][i % 4] = fma(weighted[r][o][i / 4][i % 4], shrink.row[r], sum);
+        }
+    }
+}
+
 void addValues(Column shrink) {
     Column weights[BURST];
     UNROLLED(s, BURST) {
@@ -218,16 +242,8 @@ void addValues(Column shrink) {
     }
     fetchValues();
     UNROLLED(o, LANE_VALUES) {
-        Octet v[BURST];
-        if (!widensLate()) UNROLLED(s, BURST) v[s] = burstValue(s, o);
-        UNROLLED(i, 8) {
-            if (widensLate() && i % 2 == 0) UNROLLED(s, BURST) v[s] = burstValue(s, o);
-            UNROLLED(r, ROWS) {
-                float sum;
-                UNROLLED(s, BURST) sum = s == 0 ? weights[s].row[r] * v[s][i / 4][i % 4] : fma(weights[s].row[r], v[s][i / 4][i % 4], sum);
-                weighted[r][o][i / 4][i % 4] = fma(weighted[r][o][i / 4][i % 4], shrink.row[r], sum);
-            }
-        }
+        if (widensLate()) addHeldOctet(o, weights, shrink);
+        else addValueOctet(o, weights, shrink);
     }
 }
 
