@@ -23,10 +23,10 @@ viewer: device
 	CGO_ENABLED=1 go build -tags viewer -o bin/viewer ./tools/viewer
 	bin/viewer $(ARGS)
 
-# Go's test cache does not see a change of driver, hence -count=1.
+# Go's test cache does not see a change of driver, hence -count=1. CI also runs the long tests.
 test: device
 	@$(require) test-tools
-	VKATTN_TEST_VALIDATE=1 go test -count=1 ./...
+	VKATTN_TEST_VALIDATE=1 go test -count=1 -short ./...
 
 build: go
 	go build -o bin/vkattn ./tools/vkattn
