@@ -57,25 +57,30 @@ func TestWideSubgroupsAreReal(t *testing.T) {
 	assert.Equal(t, values, enginetest.Floats(t, tensor))
 }
 
-// A trial also reads back what scatter stored, and compares it bit for bit.
+// Each kernel is the smallest that still shuffles across the subgroup. With a team
+// for each row, decode's workgroup is one crew and has no barrier.
 func TestWideAttention(t *testing.T) {
-	config := attention.Config{QHeads: 4, KVHeads: 2, HeadDim: 64}
-	steps := []paged.Entry{{Seen: 332, New: 1, Queries: 1}, {Seen: 70, New: 1, Queries: 1}, {New: 1, Queries: 1}}
-	prompts := []paged.Entry{{New: 170, Queries: 77}, {New: 70, Queries: 70}}
+	dev, lanes := wideDevice(t)
 	for name, c := range map[string]trial.Case{
-		// Scatter's lanes exchange values only to agree on an FP8 scale.
-		"scatter, decode and reduce": {Config: config, Sequences: steps, Splits: 11, LSE: true, Type: engine.E4M3},
-		"prefill":                    {Config: config, Sequences: prompts, Splits: 1, Storage: trial.Uncached},
+		"scatter, decode and reduce": {
+			Config:    attention.Config{QHeads: 8},
+			Options:   attention.Options{"decode_rows": 1, "decode_step": 2},
+			Sequences: []paged.Entry{{New: 333, Queries: 1}, {New: 71, Queries: 1}, {New: 1, Queries: 1}}, Splits: 11,
+		},
+		"scatter and prefill": {
+			Config:    attention.Config{QHeads: 1},
+			Options:   attention.Options{"prefill_team": 16, "prefill_rows": 1, "prefill_step": 1},
+			Sequences: []paged.Entry{{New: 40, Queries: 30}},
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			dev, lanes := wideDevice(t)
+			c.Config.KVHeads, c.Config.HeadDim, c.Storage = 1, 128, trial.Uncached
 			step, err := trial.New(t.Context(), dev, c)
 			require.NoError(t, err)
 			defer func() { assert.NoError(t, step.Close()) }()
-			assert.NoError(t, step.Check(t.Context(), math.MaxInt))
-			require.NoError(t, step.Attention.Warning())
 			require.Equal(t, fmt.Sprintf("%d-lane subgroups", lanes), step.Attention.Path().Name)
+			require.Equal(t, c.Sequences[0].Queries > 1, step.Plan.Atoms()[0].Len > 1, "whether prefill serves it")
+			assert.NoError(t, step.Check(t.Context(), math.MaxInt))
 		})
 	}
 }

@@ -10,7 +10,7 @@
 //  4. The first teams store the result, or a partial one for reduce.comp.
 //
 // Reference: Attend in internal/reference.
-// Variants: SUBGROUP ADDRESS|TEXEL
+// Variants: SUBGROUP ADDRESS|TEXEL CREWED
 #version 450
 
 #include "shared/lanes.glsl"
@@ -52,6 +52,10 @@ vec2 burstScales(int key) { return tokenScales(blockInBurst(key), key); }
 Octet heldValue(uint s, uint o) { return widenFetched(s, o); }
 bool widensLate() { return FETCHES && WIDTH >= 32; } // a CPU driver has no registers to save
 
+// This is a variant, and not a constant, because Lavapipe makes a coroutine of any
+// kernel that has a barrier, even in a branch that is turned off.
+#ifdef CREWED
+
 // A later crew hands over, for each row, its peak and total and then its sums.
 const uint ROW_QUADS = 1 + 2 * LANE_VALUES;
 shared vec4 handed[CREWS == 1 ? 1 : (CREWS - 1) * ROWS * ROW_QUADS * ROW_LANES];
@@ -75,6 +79,10 @@ void mergeCrews() {
     }
 }
 
+#else
+void mergeCrews() {}
+#endif
+
 void main() {
     uint keyTeam = teamIndex() / ROW_TEAMS;
     if (!beginTile(ROW_TEAMS * ROWS, teamIndex() % ROW_TEAMS * ROWS, true)) return;
@@ -83,6 +91,6 @@ void main() {
     FOR_EACH_BURST(TEAMS / ROW_TEAMS * BURST, true, attendBurst(first + int(keyTeam * BURST)))
     endBursts();
     mergeTeams(ROW_TEAMS, CREW);
-    if (CREWS > 1) mergeCrews();
+    mergeCrews();
     if (keyTeam == 0) storeRows(gains.y);
 }

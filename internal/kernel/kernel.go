@@ -26,6 +26,8 @@ type Module struct {
 	OnlySubgroups bool
 	// Addresses or Texels select the ADDRESS or the TEXEL variant.
 	Addresses, Texels bool
+	// Variant, if set, is a further macro of the kernel's own.
+	Variant string
 }
 
 // memo is also its own key in the device's shared values.
@@ -77,6 +79,9 @@ func Specialize(spec Described) (*spirv.Module, map[string]any, error) {
 	}
 	if m.Addresses {
 		variants = append(variants, "ADDRESS")
+	}
+	if m.Variant != "" {
+		variants = append(variants, m.Variant)
 	}
 	if m.Texels {
 		variants = append(variants, "TEXEL")

@@ -100,7 +100,7 @@ func New(device Hardware, card string) Profile {
 
 func (p *Profile) fitCPU(h Hardware) {
 	p.CPUThreads = runtime.NumCPU()
-	p.Registers = 255 // they are memory anyway
+	p.Registers = 255                    // they are memory anyway
 	p.Texels = h.Texels && p.Lanes <= 16 // for more, Lavapipe overruns its stack while it compiles a texel load
 	p.ScatterLanes = 1
 	// Starting a workgroup is dear too, so each has a long run of consecutive memory.

@@ -41,7 +41,7 @@ func (c *client) list(ctx context.Context, commit, folder string) (names []strin
 	if err != nil {
 		return nil, err
 	}
-	defer resp.Body.Close()
+	defer func() { _ = resp.Body.Close() }() // it was only read
 	var entries []struct{ Type, Path string }
 	err = json.NewDecoder(io.LimitReader(resp.Body, maxListingBytes)).Decode(&entries)
 	for _, entry := range entries {

@@ -54,7 +54,11 @@ type decodeSpec struct {
 }
 
 func (s decodeSpec) Module() kernel.Module {
-	return kernel.Module{Name: "decode", Lanes: s.shuffles, Addresses: s.Addresses, Texels: s.Texels}
+	m := kernel.Module{Name: "decode", Lanes: s.shuffles, Addresses: s.Addresses, Texels: s.Texels}
+	if s.Crews > 1 {
+		m.Variant = "CREWED"
+	}
+	return m
 }
 
 type prefillSpec struct {

@@ -84,7 +84,9 @@ type crewedDecode struct {
 	shuffles int
 }
 
-func (d crewedDecode) Module() kernel.Module { return kernel.Module{Name: "decode", Lanes: d.shuffles} }
+func (d crewedDecode) Module() kernel.Module {
+	return kernel.Module{Name: "decode", Lanes: d.shuffles, Variant: "CREWED"}
+}
 
 // addCrews repeats decode's workgroup up to four times, over different keys. A
 // short context then fills the device with a quarter of the partial results.
