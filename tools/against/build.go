@@ -41,7 +41,8 @@ func buildBoth(ctx context.Context, ref, folder string) ([2]build, error) {
 func (b build) call(ctx context.Context, result any, args ...string) (string, error) {
 	var messages bytes.Buffer
 	command := exec.CommandContext(ctx, b.program, append(args, "--json")...)
-	command.Env = append(os.Environ(), tuning.Variable+"="+tuning.Off)
+	// A folder of its own has no winners of tuning, and remembers self-checks as a user's does.
+	command.Env = append(os.Environ(), tuning.Variable+"="+b.program+".tuning")
 	command.Stderr = &messages
 	output, err := command.Output()
 	if err != nil {
