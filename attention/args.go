@@ -30,7 +30,8 @@ type Args struct {
 	// its value heads. It is never changed.
 	QKV *engine.Tensor
 	// Q, K and V may be given instead of QKV. K and V hold the new tokens. Those
-	// with no tokens in the step may be nil, and Out too if Q is.
+	// with no tokens in the step may be nil, and Out too if Q is. A layer that reads
+	// another takes Q alone.
 	Q, K, V *engine.Tensor
 
 	// Out receives [tokens, QHeads, ValueDim], packed or padded as the queries
@@ -91,12 +92,24 @@ func check(plan *Plan, args Args) (forward.Call, error) {
 	return c.call, err
 }
 
-func (c *Config) checkStore(f kvstore.Format) error {
-	if f.Heads != c.KVHeads || f.KeyDim != c.HeadDim || f.ValueDim != c.ValueDim {
-		return invalid("the cache has %d KV heads with keys of %d and values of %d, but the config has %d, %d and %d",
-			f.Heads, f.KeyDim, f.ValueDim, c.KVHeads, c.HeadDim, c.ValueDim)
+func (c *Config) fits(f kvstore.Format) bool {
+	return f.Heads == c.KVHeads && f.KeyDim == c.HeadDim && f.ValueDim == c.ValueDim
+}
+
+func (c *Config) misfit(layer paged.Layer) error {
+	f := storeOf(layer).Format()
+	return invalid("layer %d of the cache has %d KV heads with keys of %d and values of %d, but the config has %d, %d and %d",
+		kvstore.Layer(layer).Index(), f.Heads, f.KeyDim, f.ValueDim, c.KVHeads, c.HeadDim, c.ValueDim)
+}
+
+// checkAnyLayer requires that some layer of a cache has the config's shape.
+func (c *Config) checkAnyLayer(cache *paged.Cache) error {
+	for i := 0; storeOf(cache.Layer(i)) != nil; i++ {
+		if c.fits(storeOf(cache.Layer(i)).Format()) {
+			return nil
+		}
 	}
-	return nil
+	return c.misfit(cache.Layer(0))
 }
 
 func (c *checker) checkCache() error {
@@ -126,9 +139,16 @@ func (c *checker) checkLayer() error {
 		return invalid("Layer is from another cache than the plan's batch")
 	case layer.Store() == nil:
 		return invalid("the cache has no layer %d", layer.Index())
+	case !c.config.fits(layer.Store().Format()):
+		return c.config.misfit(c.Layer)
+	case layer.Reads() && (c.QKV != nil || c.K != nil || c.V != nil):
+		return invalid("layer %d reads the keys and values of another, and stores none: set Q alone", layer.Index())
 	case layer.Window() > 0 && behind > layer.Window():
 		return invalid("layer %d keeps a window of %d tokens, so Config.Window must be 1 to %d, not %d",
 			layer.Index(), layer.Window(), layer.Window(), c.config.Window)
+	}
+	if layer.Reads() {
+		c.call.Fresh.Starts = c.call.Fresh.Starts[:1] // no rows
 	}
 	return nil
 }

@@ -75,8 +75,7 @@ func (a *Attention) Replan(plan *Plan, batch *paged.Batch, options ...PlanOption
 	if batch.Cache().Device() != a.dev {
 		return fmt.Errorf("%w: the batch's cache", engine.ErrWrongDevice)
 	}
-	cache := batch.Cache().Layer(0)
-	if err := a.config.checkStore(storeOf(cache).Format()); err != nil {
+	if err := a.config.checkAnyLayer(batch.Cache()); err != nil {
 		return err
 	}
 	return plan.reset(a, batch, batch.Len(), batch.Entry, options)

@@ -230,10 +230,10 @@ func (b *Batch) Keep(rec *engine.Recording, entry int, path []int) {
 		}
 		moves[g] = keptSlots{batch: b, opened: b.opened, slotList: append(from, to...)}
 	}
-	for layer, store := range c.stores {
+	for _, layer := range c.storing {
 		m := &moves[c.groupOf[layer]]
 		// The lists overlap, so all tokens are read before any is written.
 		tokens := len(m.slotList) / 2
-		c.move(rec, store, rec.Input(m), tokens, tokens)
+		c.move(rec, c.stores[layer], rec.Input(m), tokens, tokens)
 	}
 }

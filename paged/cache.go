@@ -16,9 +16,9 @@ import (
 // sequences. Goroutines may share it.
 type Cache struct {
 	dev     *engine.Device
-	config  Config // its Scales are those given to New; see scales
-	format  kvstore.Format
-	stores  []*kvstore.Store // per layer
+	config  Config           // its Scales are those given to New; see scales
+	stores  []*kvstore.Store // per layer; one that reads has its source's
+	storing []int            // the layers that do not read
 	groups  []blocks.Group
 	groupOf []int           // per layer
 	outside []outsideWrites // per layer
@@ -39,7 +39,7 @@ func New(dev *engine.Device, config Config) (*Cache, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Cache{dev: dev, config: config, format: config.format()}
+	c := &Cache{dev: dev, config: config, storing: config.storing()}
 	c.groups, c.groupOf = config.groups()
 	if err := c.allocate(); err != nil {
 		return nil, errors.Join(err, c.Close())
@@ -49,15 +49,19 @@ func New(dev *engine.Device, config Config) (*Cache, error) {
 
 func (c *Cache) allocate() error {
 	var total float64 // the largest shapes pass an int64
-	for _, g := range c.groupOf {
-		total += float64(c.groups[g].Blocks) * float64(c.format.BlockBytes())
+	for _, layer := range c.storing {
+		total += float64(c.groups[c.groupOf[layer]].Blocks) * float64(c.config.format(layer).BlockBytes())
 	}
 	if memory := c.dev.Info().Memory; total > float64(memory) {
 		return fmt.Errorf("%w: the cache takes %.0f bytes, and the device has %d", engine.ErrOutOfMemory, total, memory)
 	}
 	c.outside = make([]outsideWrites, len(c.groupOf))
 	for layer, g := range c.groupOf {
-		store, err := kvstore.New(c.dev, c.format, c.groups[g].Blocks)
+		if source := c.config.source(layer); source != layer {
+			c.stores = append(c.stores, c.stores[source])
+			continue
+		}
+		store, err := kvstore.New(c.dev, c.config.format(layer), c.groups[g].Blocks)
 		if err != nil {
 			return fmt.Errorf("%w (layer %d of a cache of %.0f bytes)", err, layer, total)
 		}
@@ -100,8 +104,15 @@ func (c *Cache) Device() *engine.Device { return c.dev }
 // BytesPerToken returns the memory that one token takes in all layers together,
 // with its scales.
 func (c *Cache) BytesPerToken() int64 {
-	return int64(c.config.Layers) * int64(c.format.RecordBytes())
+	var bytes int64
+	for _, layer := range c.storing {
+		bytes += int64(c.recordBytes(layer))
+	}
+	return bytes
 }
+
+// recordBytes returns the size of one token in a layer.
+func (c *Cache) recordBytes(layer int) int { return c.stores[layer].Format().RecordBytes() }
 
 // Stats is a snapshot of a cache's use. Layers with the same window count each
 // block once; layers with different windows have pools of their own, which are
@@ -128,9 +139,8 @@ func (c *Cache) Stats() Stats {
 	defer c.mu.Unlock()
 	m := c.manager.Stats()
 	s := Stats{Total: m.Total, Used: m.Used, Shared: m.Shared, Cached: m.Cached, Free: m.Free, LookedUp: m.LookedUp, Hit: m.Hit}
-	blockBytes := c.format.BlockBytes()
-	for _, g := range c.groupOf {
-		u := c.manager.Usage(g)
+	for _, layer := range c.storing {
+		u, blockBytes := c.manager.Usage(c.groupOf[layer]), c.stores[layer].Format().BlockBytes()
 		s.TotalBytes += int64(u.Total) * blockBytes
 		s.UsedBytes += int64(u.Used) * blockBytes
 		s.CachedBytes += int64(u.Cached) * blockBytes
@@ -187,9 +197,9 @@ func (c *Cache) Reorder(beams []*Sequence, from []int) error {
 // Layer returns layer i. If there is no such layer, using the result fails.
 func (c *Cache) Layer(i int) Layer {
 	if i < 0 || i >= len(c.stores) {
-		return Layer(kvstore.NewLayer(nil, owner{c}, i, 0))
+		return Layer(kvstore.NewLayer(nil, owner{c}, i, 0, false))
 	}
-	return Layer(kvstore.NewLayer(c.stores[i], owner{c}, i, c.config.window(i)))
+	return Layer(kvstore.NewLayer(c.stores[i], owner{c}, i, c.config.window(i), c.config.layer(i).Reads))
 }
 
 // Close frees the cache's memory, once the work in flight is done. Its
@@ -199,8 +209,10 @@ func (c *Cache) Close() error {
 		return nil
 	}
 	var errs []error
-	for _, store := range c.stores {
-		errs = append(errs, store.Close())
+	for layer, store := range c.stores {
+		if !c.config.layer(layer).Reads {
+			errs = append(errs, store.Close())
+		}
 	}
 	return errors.Join(errs...)
 }

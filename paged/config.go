@@ -8,13 +8,13 @@ import (
 
 	"github.com/vkattn/vkattn/engine"
 	"github.com/vkattn/vkattn/internal/blocks"
-	"github.com/vkattn/vkattn/internal/codec"
 	"github.com/vkattn/vkattn/internal/kvstore"
 )
 
 const (
 	defaultBlockSize = 64
 	maxLayers        = 4096
+	maxIdentityBytes = 1024
 )
 
 // Layout is the order of head (H), token (N) and dimension (D) within a block.
@@ -63,6 +63,8 @@ type Config struct {
 	KVHeads  int // 1 to 512
 	HeadDim  int // of a key, 1 to 576
 	ValueDim int // of a value; HeadDim by default
+	// PerLayer is empty, or gives each layer a shape of its own, or another layer to read.
+	PerLayer []LayerConfig
 
 	Type      engine.DType // F32, F16 (the default), BF16, E4M3 or E5M2
 	Layout    Layout
@@ -84,31 +86,23 @@ type Config struct {
 	// Scales, if set, are static scales for an FP8 cache. Otherwise each token's
 	// key and value get a scale of their own for each head.
 	Scales Scales
+
+	// Identity, if set, names the weights that compute the keys and values, in up to
+	// 1,024 bytes. A cache refuses a sequence that was saved under another identity.
+	Identity string
 }
 
 func (c Config) clone() Config {
-	c.Windows, c.Scales = slices.Clone(c.Windows), c.Scales.clone()
+	c.PerLayer, c.Windows, c.Scales = slices.Clone(c.PerLayer), slices.Clone(c.Windows), c.Scales.clone()
 	return c
 }
 
+// window returns how many tokens the memory that a layer reads keeps, or 0 for all.
 func (c Config) window(layer int) int {
 	if len(c.Windows) == 0 {
 		return 0
 	}
-	return c.Windows[layer]
-}
-
-func (c Config) format() kvstore.Format {
-	f := kvstore.Format{
-		Codec: codec.Codec(c.Type), Layout: kvstore.Layout(c.Layout),
-		BlockSize: c.BlockSize, Heads: c.KVHeads, KeyDim: c.HeadDim, ValueDim: c.ValueDim,
-	}
-	if c.Scales.static() {
-		f.Scales = kvstore.StaticScales
-	} else if f.Codec.Scaled() {
-		f.Scales = kvstore.DynamicScales
-	}
-	return f
+	return c.Windows[c.source(layer)]
 }
 
 // resolve checks c and returns it with the defaults filled and Bytes turned into Blocks.
@@ -117,32 +111,48 @@ func (c Config) resolve() (Config, error) {
 	c.ValueDim = cmp.Or(c.ValueDim, c.HeadDim)
 	c.Type = cmp.Or(c.Type, engine.F16)
 	c.BlockSize = cmp.Or(c.BlockSize, defaultBlockSize)
-	if err := cmp.Or(kvstore.CheckSize("layer count", c.Layers, maxLayers), c.format().Check()); err != nil {
+	if err := cmp.Or(kvstore.CheckSize("layer count", c.Layers, maxLayers), c.checkWindows()); err != nil {
+		return c, err
+	}
+	if err := c.resolveLayers(); err != nil {
 		return c, err
 	}
 	if c.Scales.static() {
-		if err := c.Scales.check(c.Layers, c.KVHeads); err != nil {
+		if err := c.Scales.check(c.heads()); err != nil {
 			return c, err
 		}
 	}
-	if len(c.Windows) != 0 && len(c.Windows) != c.Layers {
-		return c, invalid("%d windows for %d layers, want one for each or none", len(c.Windows), c.Layers)
+	if len(c.Identity) > maxIdentityBytes {
+		return c, fmt.Errorf("%w: an Identity of %d bytes, want at most %d", engine.ErrLimit, len(c.Identity), maxIdentityBytes)
 	}
-	windowed := 0
-	for layer, window := range c.Windows {
-		if window < 0 {
-			return c, invalid("the window of layer %d is %d, want 0 (full attention) or more", layer, window)
-		}
-		windowed += min(window, 1)
-	}
-	if err := c.sizePools(windowed); err != nil {
+	if err := c.sizePools(); err != nil {
 		return c, err
 	}
 	groups, _ := c.groups()
 	return c, translate(blocks.Check(c.BlockSize, groups))
 }
 
-func (c *Config) sizePools(windowed int) error {
+func (c *Config) checkWindows() error {
+	if len(c.Windows) != 0 && len(c.Windows) != c.Layers {
+		return invalid("%d windows for %d layers, want one for each or none", len(c.Windows), c.Layers)
+	}
+	for layer, window := range c.Windows {
+		if window < 0 {
+			return invalid("the window of layer %d is %d, want 0 (full attention) or more", layer, window)
+		}
+	}
+	return nil
+}
+
+func (c *Config) sizePools() error {
+	var full, windowed int64 // the bytes of one block in all layers of that kind
+	for _, layer := range c.storing() {
+		if c.window(layer) > 0 {
+			windowed += c.format(layer).BlockBytes()
+		} else {
+			full += c.format(layer).BlockBytes()
+		}
+	}
 	switch {
 	case c.Blocks < 0 || c.Bytes < 0 || c.WindowBlocks < 0:
 		return invalid("Blocks %d, Bytes %d and WindowBlocks %d: none may be negative", c.Blocks, c.Bytes, c.WindowBlocks)
@@ -151,14 +161,14 @@ func (c *Config) sizePools(windowed int) error {
 	case c.WindowBlocks > 0 && windowed == 0:
 		return invalid("WindowBlocks is set, but no layer has a window")
 	case c.Bytes > 0:
-		if err := c.spendBudget(windowed); err != nil {
+		if err := c.spendBudget(full, windowed); err != nil {
 			return err
 		}
 	}
 	if windowed > 0 {
 		c.WindowBlocks = cmp.Or(c.WindowBlocks, c.Blocks)
 	}
-	if windowed == c.Layers {
+	if full == 0 {
 		c.Blocks = c.WindowBlocks
 	}
 	if c.Blocks == 0 {
@@ -168,18 +178,16 @@ func (c *Config) sizePools(windowed int) error {
 }
 
 // spendBudget pays for WindowBlocks, if set, and shares the rest among the other layers.
-func (c *Config) spendBudget(windowed int) error {
-	blockBytes := c.format().BlockBytes()
-	sharing, fixed := int64(c.Layers), int64(0)
+func (c *Config) spendBudget(full, windowed int64) error {
+	sharing := full + windowed
 	if c.WindowBlocks > 0 {
-		sharing -= int64(windowed)
-		fixed = int64(windowed) * int64(min(c.WindowBlocks, blocks.MaxSlots))
+		sharing = full
 	}
-	rest := c.Bytes/blockBytes - fixed
-	if rest < sharing {
-		return invalid("a budget of %d bytes is too small: the layers need at least %d blocks of %d bytes",
-			c.Bytes, fixed+sharing, blockBytes)
+	if c.Bytes < sharing || c.WindowBlocks > 0 && (c.Bytes-sharing)/windowed < int64(c.WindowBlocks) {
+		return invalid("a budget of %d bytes is too small: the layers need at least %.0f",
+			c.Bytes, float64(sharing)+float64(windowed)*float64(c.WindowBlocks))
 	}
+	rest := c.Bytes - windowed*int64(c.WindowBlocks)
 	c.Blocks, c.Bytes = int(min(rest/max(sharing, 1), int64(blocks.MaxSlots/c.BlockSize))), 0
 	return nil
 }

@@ -40,7 +40,7 @@ func (s *Sequence) export(rec *engine.Recording, layer int, k, v *engine.Tensor)
 		return err
 	}
 	slots := &lastSlots{seq: s, group: p.group, tokens: tokensIn(k)}
-	keys, values, err := s.cache.rows(k, v, slots.tokens)
+	keys, values, err := s.cache.rows(layer, k, v, slots.tokens)
 	if err == nil {
 		p.store.Gather(rec, part(rec.Input(slots), 0, slots.tokens), keys, values)
 	}
@@ -76,7 +76,8 @@ func (s *lastSlots) Fill(dst []byte) error {
 
 // Import returns a new sequence of length tokens, made from dense keys and
 // values, one tensor of each for every layer, with the shapes and types of
-// [Layer.Write]. A windowed layer needs only the rows of its last window.
+// [Layer.Write]. A windowed layer needs only the rows of its last window. Those of a
+// layer that reads another are ignored, and may be nil.
 func (c *Cache) Import(ctx context.Context, length int, keys, values []*engine.Tensor) (*Sequence, error) {
 	if err := c.usable(); err != nil {
 		return nil, err
@@ -86,9 +87,10 @@ func (c *Cache) Import(ctx context.Context, length int, keys, values []*engine.T
 		return nil, invalid("%d key and %d value tensors, want %d of each, one a layer", len(keys), len(values), layers)
 	}
 	firsts, rows := make([]int, layers), make([][2]kvstore.Rows, layers)
-	for layer, k := range keys {
+	for _, layer := range c.storing {
+		k := keys[layer]
 		var err error
-		if rows[layer][0], rows[layer][1], err = c.rows(k, values[layer], tokensIn(k)); err != nil {
+		if rows[layer][0], rows[layer][1], err = c.rows(layer, k, values[layer], tokensIn(k)); err != nil {
 			return nil, fmt.Errorf("%w (layer %d)", err, layer)
 		}
 		if firsts[layer] = length - tokensIn(k); firsts[layer] < 0 {
@@ -106,9 +108,9 @@ func (c *Cache) importRows(ctx context.Context, length int, firsts []int, rows [
 	rec := c.dev.Record()
 	defer func() { _ = rec.Close() }() // Submit reports every error
 	slots := make([]slotList, len(c.stores))
-	for layer, store := range c.stores {
+	for _, layer := range c.storing {
 		slots[layer] = make(slotList, length-firsts[layer])
-		store.Scatter(rec, part(rec.Input(&slots[layer]), 0, len(slots[layer])), rows[layer][0], rows[layer][1], kvstore.Rotation{})
+		c.stores[layer].Scatter(rec, part(rec.Input(&slots[layer]), 0, len(slots[layer])), rows[layer][0], rows[layer][1], kvstore.Rotation{})
 	}
 	if err := cmp.Or(rec.Err(), ctx.Err()); err != nil {
 		return nil, err
@@ -119,7 +121,7 @@ func (c *Cache) importRows(ctx context.Context, length int, firsts []int, rows [
 	if err != nil {
 		return nil, err
 	}
-	for layer := range slots {
+	for _, layer := range c.storing {
 		slots[layer] = c.appendSlots(slots[layer][:0], seq.list, layer, firsts[layer], length)
 	}
 	if err := rec.Submit(ctx); err != nil {
@@ -131,8 +133,8 @@ func (c *Cache) importRows(ctx context.Context, length int, firsts []int, rows [
 // checkCovered checks that each layer's tokens, which start at firsts[layer],
 // are enough for the sequence to go on.
 func (c *Cache) checkCovered(kind error, length int, firsts []int) error {
-	for layer, first := range firsts {
-		need := length
+	for _, layer := range c.storing {
+		first, need := firsts[layer], length
 		if window := c.config.window(layer); window > 0 {
 			need = min(length, window-1)
 		}
@@ -148,7 +150,8 @@ func (c *Cache) checkCovered(kind error, length int, firsts []int) error {
 // firsts[layer] on that its windows keep. The caller holds c.mu.
 func (c *Cache) reserve(namespace string, length int, firsts []int) (*Sequence, error) {
 	size, floors := c.config.BlockSize, make([]int, len(c.groups))
-	for layer, g := range c.groupOf {
+	for _, layer := range c.storing {
+		g := c.groupOf[layer]
 		if window := c.groups[g].Window; window > 0 {
 			floors[g] = max(floors[g], firsts[layer], (length-window)/size*size)
 		}

@@ -9,39 +9,21 @@ import (
 	"io"
 	"slices"
 
-	"github.com/vkattn/vkattn/engine"
 	"github.com/vkattn/vkattn/internal/blocks"
-	"github.com/vkattn/vkattn/internal/kvstore"
 )
 
 // A saved sequence is a header, an index and the records of every layer, each
 // followed by a checksum. docs/cache.md gives the layout.
 const (
-	fileMagic   = "VKATTNKV"
-	fileVersion = 1
+	fileMagic     = "VKATTNKV"
+	newestVersion = 2
 )
 
-// fileModel is what must be equal in the cache that saves and the one that restores.
-type fileModel struct {
-	Codec, Scales, Layers, Heads, KeyDim, ValueDim uint32
-}
+// counts ends the header of every version.
+type counts struct{ Length, IDs, Namespace uint32 }
 
-func (c *Cache) fileModel() fileModel {
-	f := c.format
-	return fileModel{uint32(f.Codec), uint32(f.Scales), uint32(c.config.Layers), uint32(f.Heads), uint32(f.KeyDim), uint32(f.ValueDim)}
-}
-
-func (m fileModel) String() string {
-	scales := map[kvstore.ScaleMode]string{kvstore.DynamicScales: " with dynamic scales", kvstore.StaticScales: " with static scales"}
-	return fmt.Sprintf("%d layers of %d KV heads, head sizes %d and %d, in %v%s",
-		m.Layers, m.Heads, m.KeyDim, m.ValueDim, engine.DType(m.Codec), scales[kvstore.ScaleMode(m.Scales)])
-}
-
-// fileHeader follows the magic and the version.
-type fileHeader struct {
-	Model                  fileModel
-	Length, IDs, Namespace uint32
-}
+// shapeV2 starts the header of version 2, and sizes the description that follows the header.
+type shapeV2 struct{ Layers, Identity uint32 }
 
 // fileIndex is all that a file says besides its records.
 type fileIndex struct {
@@ -52,12 +34,12 @@ type fileIndex struct {
 	ids       []int32
 }
 
-func (x *fileIndex) records() int64 {
-	var n int64
-	for _, first := range x.firsts {
-		n += int64(x.length - first)
+// recordsBytes returns the size of the records that x describes.
+func (c *Cache) recordsBytes(x *fileIndex) (bytes int64) {
+	for _, layer := range c.storing {
+		bytes += int64(x.length-x.firsts[layer]) * int64(c.recordBytes(layer))
 	}
-	return n
+	return bytes
 }
 
 // checksum is the CRC-32C of every byte of a file so far, earlier checksums excepted.
@@ -97,9 +79,22 @@ func (w *fileWriter) seal() {
 	w.sum = sum
 }
 
-func (w *fileWriter) index(model fileModel, x *fileIndex) {
-	w.values([]byte(fileMagic), uint32(fileVersion), fileHeader{model, uint32(x.length), uint32(len(x.ids)), uint32(len(x.namespace))})
+// header writes version 1, which older releases read, if that can say everything.
+func (w *fileWriter) header(model fileModel, x *fileIndex) {
+	n := counts{uint32(x.length), uint32(len(x.ids)), uint32(len(x.namespace))}
+	if shape, complete := model.shapeV1(); complete {
+		w.values([]byte(fileMagic), uint32(1), shape, n)
+		w.seal()
+		return
+	}
+	w.values([]byte(fileMagic), uint32(2), shapeV2{uint32(len(model.layers)), uint32(len(model.identity))}, n)
 	w.seal()
+	w.values(model.layers, []byte(model.identity))
+	w.seal()
+}
+
+func (w *fileWriter) index(model fileModel, x *fileIndex) {
+	w.header(model, x)
 	firsts := make([]uint32, len(x.firsts))
 	for layer, first := range x.firsts {
 		firsts[layer] = uint32(first)
@@ -145,7 +140,7 @@ func (r *fileReader) values(part string, values ...any) {
 }
 
 // readList reads n values. Memory grows with the bytes that really come, whatever n claims.
-func readList[T byte | int32](r *fileReader, n uint32) []T {
+func readList[T any](r *fileReader, n uint32) []T {
 	var list []T
 	for n > 0 && r.err == nil {
 		chunk := make([]T, min(n, 1<<16))
@@ -171,25 +166,54 @@ func (r *fileReader) end() {
 	}
 }
 
-func (r *fileReader) header(want fileModel) fileHeader {
+func (r *fileReader) version() (version uint32) {
 	magic := make([]byte, len(fileMagic))
 	if r.bytes("header", magic); !bytes.Equal(magic, []byte(fileMagic)) {
 		r.fail(ErrDamaged, "it starts with %q instead of %q, so it is some other kind of file", magic, fileMagic)
 	}
-	var version uint32
-	if r.values("header", &version); version != fileVersion {
-		r.fail(ErrVersion, "it has version %d, and this release of vkattn reads version %d", version, fileVersion)
+	if r.values("header", &version); version < 1 || version > newestVersion {
+		r.fail(ErrVersion, "it has version %d, and this release of vkattn reads versions 1 to %d", version, newestVersion)
 	}
-	var h fileHeader
-	r.values("header", &h)
+	return version
+}
+
+func (r *fileReader) headerV1() (model fileModel, n counts) {
+	var shape shapeV1
+	r.values("header", &shape, &n)
 	r.seal("header")
-	switch {
-	case h.Model != want:
-		r.fail(ErrMismatch, "it has %v; the cache has %v", h.Model, want)
-	case h.Length > blocks.MaxTokens || h.IDs > h.Length:
-		r.fail(ErrDamaged, "it claims %d tokens and %d ids", h.Length, h.IDs)
+	if shape.Layers > maxLayers {
+		r.fail(ErrDamaged, "it claims %d layers", shape.Layers)
+		return model, n
 	}
-	return h
+	return fileModel{layers: slices.Repeat([]fileLayer{shape.layer()}, int(shape.Layers))}, n
+}
+
+func (r *fileReader) headerV2() (model fileModel, n counts) {
+	var shape shapeV2
+	r.values("header", &shape, &n)
+	r.seal("header")
+	if shape.Layers > maxLayers || shape.Identity > maxIdentityBytes {
+		r.fail(ErrDamaged, "it claims %d layers and an identity of %d bytes", shape.Layers, shape.Identity)
+	}
+	model.layers = readList[fileLayer](r, shape.Layers)
+	model.identity = string(readList[byte](r, shape.Identity))
+	r.seal("layers")
+	return model, n
+}
+
+func (r *fileReader) header(want fileModel) counts {
+	read := r.headerV2
+	if r.version() == 1 {
+		read = r.headerV1
+	}
+	model, n := read()
+	switch difference := model.difference(want); {
+	case difference != "":
+		r.fail(ErrMismatch, "%s", difference)
+	case n.Length > blocks.MaxTokens || n.IDs > n.Length:
+		r.fail(ErrDamaged, "it claims %d tokens and %d ids", n.Length, n.IDs)
+	}
+	return n
 }
 
 // index reads up to the records. The result is nil on error.
@@ -198,10 +222,10 @@ func (r *fileReader) index(want fileModel) *fileIndex {
 	if r.err != nil {
 		return nil
 	}
-	x, firsts := &fileIndex{length: int(h.Length)}, make([]uint32, want.Layers)
+	x, firsts := &fileIndex{length: int(h.Length)}, make([]uint32, len(want.layers))
 	r.values("index", firsts)
-	if kvstore.ScaleMode(want.Scales) == kvstore.StaticScales {
-		x.scales = Scales{make([]float32, want.Layers*want.Heads), make([]float32, want.Layers*want.Heads)}
+	if n := want.staticScales(); n > 0 {
+		x.scales = Scales{make([]float32, n), make([]float32, n)}
 		r.values("index", x.scales.Keys, x.scales.Values)
 	}
 	x.namespace, x.ids = string(readList[byte](r, h.Namespace)), readList[int32](r, h.IDs)

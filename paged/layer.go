@@ -61,9 +61,18 @@ func (l Layer) open(rec *engine.Recording) (parts, error) {
 	return parts{c, layer.Store(), layer.Index(), c.groupOf[layer.Index()]}, nil
 }
 
-// openFor is open for work on the tokens of batch.
-func (l Layer) openFor(rec *engine.Recording, batch *Batch) (parts, error) {
+// openToWrite is open for work that changes the layer.
+func (l Layer) openToWrite(rec *engine.Recording) (parts, error) {
 	p, err := l.open(rec)
+	if err == nil && kvstore.Layer(l).Reads() {
+		err = invalid("layer %d reads the keys and values of layer %d, and stores none", p.layer, p.cache.config.source(p.layer))
+	}
+	return p, err
+}
+
+// openFor is openToWrite for the tokens of batch.
+func (l Layer) openFor(rec *engine.Recording, batch *Batch) (parts, error) {
+	p, err := l.openToWrite(rec)
 	switch {
 	case err != nil:
 	case batch.Cache() != p.cache:
@@ -74,10 +83,11 @@ func (l Layer) openFor(rec *engine.Recording, batch *Batch) (parts, error) {
 	return p, err
 }
 
-// rows checks that k and v hold tokens tokens of the cache's shape.
-func (c *Cache) rows(k, v *engine.Tensor, tokens int) (keys, values kvstore.Rows, err error) {
-	keys, keyErr := kvstore.RowsOf(c.dev, "k", k, tokens, c.config.KVHeads, c.config.HeadDim)
-	values, valueErr := kvstore.RowsOf(c.dev, "v", v, tokens, c.config.KVHeads, c.config.ValueDim)
+// rows checks that k and v hold tokens tokens of a layer's shape.
+func (c *Cache) rows(layer int, k, v *engine.Tensor, tokens int) (keys, values kvstore.Rows, err error) {
+	f := c.stores[layer].Format()
+	keys, keyErr := kvstore.RowsOf(c.dev, "k", k, tokens, f.Heads, f.KeyDim)
+	values, valueErr := kvstore.RowsOf(c.dev, "v", v, tokens, f.Heads, f.ValueDim)
 	return keys, values, cmp.Or(keyErr, valueErr)
 }
 
@@ -108,7 +118,7 @@ func (l Layer) write(rec *engine.Recording, batch *Batch, k, v *engine.Tensor, p
 	if padded {
 		want.rows = max(want.rows, tokensIn(k))
 	}
-	keys, values, err := p.cache.rows(k, v, want.rows)
+	keys, values, err := p.cache.rows(p.layer, k, v, want.rows)
 	if err != nil {
 		return err
 	}
@@ -136,10 +146,12 @@ func (l Layer) copyShared(rec *engine.Recording, batch *Batch, t task) {
 func (p parts) copyShared(rec *engine.Recording, batch *Batch) {
 	copies := max(len(batch.step.Copies(p.group)), batch.copyRoom)
 	slots := reuse(&batch.copies[p.group], copySlots{batch: batch, group: p.group, copies: copies})
-	p.cache.move(rec, p.store, rec.Input(slots), slots.tokens(), p.cache.stagingTokens())
+	p.cache.move(rec, p.store, rec.Input(slots), slots.tokens(), stagingTokens(p.store))
 }
 
-func (c *Cache) stagingTokens() int { return max(1, stagingBytes/c.format.RecordBytes()) }
+func stagingTokens(store *kvstore.Store) int {
+	return max(1, stagingBytes/store.Format().RecordBytes())
+}
 
 // part returns count slots of a list, from first on.
 func part(slots engine.Range, first, count int) engine.Range {
@@ -152,7 +164,7 @@ func (c *Cache) move(rec *engine.Recording, store *kvstore.Store, slots engine.R
 	if tokens == 0 || rec.Err() != nil {
 		return
 	}
-	records := c.staging(rec, int64(min(tokens, span))*int64(c.format.RecordBytes()))
+	records := c.staging(rec, int64(min(tokens, span))*int64(store.Format().RecordBytes()))
 	for first := 0; first < tokens; first += span {
 		count := min(span, tokens-first)
 		store.Pack(rec, part(slots, first, count), records)
@@ -172,7 +184,7 @@ func (c *Cache) staging(rec *engine.Recording, bytes int64) engine.Range {
 // row. Position p of a sequence has slot table[p/BlockSize]*BlockSize + p%BlockSize.
 // It knows nothing of sequences, so it copies no shared block.
 func (l Layer) WriteSlots(rec *engine.Recording, slots []int32, k, v *engine.Tensor) {
-	p, err := l.open(rec)
+	p, err := l.openToWrite(rec)
 	if err == nil {
 		err = checkSlots(slots, p.cache.groups[p.group].Blocks*p.cache.config.BlockSize)
 	}
@@ -188,7 +200,7 @@ func (l Layer) WriteSlots(rec *engine.Recording, slots []int32, k, v *engine.Ten
 // are the slots of the rows of k and v. The host never sees them: the kernel
 // skips any slot outside the pool, and a repeated slot gets undefined contents.
 func (l Layer) WriteSlotTensor(rec *engine.Recording, slots, k, v *engine.Tensor) {
-	p, err := l.open(rec)
+	p, err := l.openToWrite(rec)
 	if err == nil {
 		err = kvstore.CheckTensor(p.cache.dev, "slots", slots)
 	}
@@ -203,7 +215,7 @@ func (l Layer) WriteSlotTensor(rec *engine.Recording, slots, k, v *engine.Tensor
 }
 
 func (p parts) scatter(rec *engine.Recording, slots engine.Range, tokens int, k, v *engine.Tensor) error {
-	keys, values, err := p.cache.rows(k, v, tokens)
+	keys, values, err := p.cache.rows(p.layer, k, v, tokens)
 	if err == nil {
 		p.store.Scatter(rec, part(slots, 0, tokens), keys, values, kvstore.Rotation{})
 	}

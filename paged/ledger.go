@@ -126,7 +126,7 @@ func (l *ledger) chained(entry, added int) int {
 // withholdUnsound keeps from the prefix cache every token whose keys and values are
 // known not to be those of its ids. The caller holds the cache's lock.
 func (b *Batch) withholdUnsound() {
-	for layer := range b.ledger.layers {
+	for _, layer := range b.cache.storing {
 		if b.ledger.layers[layer].write != done {
 			b.withholdUnwritten(layer)
 		}

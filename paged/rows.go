@@ -102,8 +102,8 @@ func (r *Rows) allocate(maxBatch, width int) (err error) {
 		r.rows = append(r.rows, r.cache.NewSequence())
 	}
 	rec := dev.Record()
-	for _, store := range r.cache.stores {
-		store.Zero(rec)
+	for _, layer := range r.cache.storing {
+		r.cache.stores[layer].Zero(rec)
 	}
 	r.Sync(rec)
 	return errors.Join(rec.Submit(context.Background()), rec.Close())

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"io"
 	"os"
 	"slices"
@@ -35,21 +36,31 @@ func (s *Sequence) SaveFile(ctx context.Context, path string) error {
 	return atomicfile.Write(path, func(w io.Writer) error { return s.Save(ctx, w) })
 }
 
-func (c *Cache) save(ctx context.Context, list *blocks.Sequence, dst io.Writer) error {
+// indexOf describes a sequence. The caller holds c.mu.
+func (c *Cache) indexOf(list *blocks.Sequence) *fileIndex {
 	x := &fileIndex{
 		length: list.Len(), namespace: list.Namespace(), ids: list.IDs(),
-		scales: c.Config().Scales.perHead(c.config.Layers, c.config.KVHeads),
+		scales: c.scales.perHead(c.config.heads()),
 	}
 	for _, g := range c.groupOf {
 		x.firsts = append(x.firsts, list.Floor(g))
 	}
+	return x
+}
+
+func (c *Cache) save(ctx context.Context, list *blocks.Sequence, dst io.Writer) error {
+	c.mu.Lock()
+	x := c.indexOf(list)
+	c.mu.Unlock()
 	w := fileWriter{w: dst}
 	w.index(c.fileModel(), x)
-	err := c.stream(list, x, func(rec *engine.Recording, chunk *chunk) error {
+	err := c.stream(c.parcelsOf(list, x.firsts), func(rec *engine.Recording, chunk *chunk) error {
 		if err := cmp.Or(w.err, chunk.download(ctx, rec)); err != nil {
 			return err
 		}
-		w.bytes(chunk.host)
+		for _, p := range chunk.parcels {
+			w.bytes(p.records)
+		}
 		return w.err
 	})
 	if err != nil {
@@ -60,8 +71,9 @@ func (c *Cache) save(ctx context.Context, list *blocks.Sequence, dst io.Writer) 
 }
 
 // Restore reads one saved sequence from r into new blocks. The cache must have
-// the model shape, type and static scales of the one that saved it. Its device,
-// block size and layout may differ, and its windows may be shorter.
+// the model shape, type and static scales of the one that saved it, and its identity
+// if both have one. Its device, block size and layout may differ, and its windows
+// may be shorter.
 //
 // If r can seek, Restore checks all of the data before it takes a block, so
 // that an error changes nothing. Otherwise damage may be found only after cached
@@ -111,7 +123,7 @@ func (c *Cache) verify(ctx context.Context, src io.Reader, alone bool) error {
 	if r.err != nil {
 		return r.err
 	}
-	left := x.records() * int64(c.format.RecordBytes())
+	left := c.recordsBytes(x)
 	buffer := make([]byte, min(left, 256<<10))
 	for ; left > 0 && r.err == nil; left -= int64(len(buffer)) {
 		if err := ctx.Err(); err != nil {
@@ -135,8 +147,11 @@ func (c *Cache) restore(ctx context.Context, src io.Reader) (*Sequence, error) {
 	if err != nil {
 		return nil, err
 	}
-	err = c.stream(seq.list, x, func(rec *engine.Recording, chunk *chunk) error {
-		if r.bytes("records", chunk.host); r.err != nil {
+	err = c.stream(c.parcelsOf(seq.list, x.firsts), func(rec *engine.Recording, chunk *chunk) error {
+		for _, p := range chunk.parcels {
+			r.bytes("records", p.records)
+		}
+		if r.err != nil {
 			return r.err
 		}
 		return chunk.upload(ctx, rec)
@@ -160,7 +175,7 @@ func (c *Cache) reserveFor(x *fileIndex) (*Sequence, error) {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	scales := c.scales.perHead(c.config.Layers, c.config.KVHeads)
+	scales := c.scales.perHead(c.config.heads())
 	if !slices.Equal(scales.Keys, x.scales.Keys) || !slices.Equal(scales.Values, x.scales.Values) {
 		return nil, fmt.Errorf("%w: it was written under other static scales", ErrMismatch)
 	}
@@ -182,28 +197,27 @@ func (s *Swapped) Bytes() int64 { return int64(len(s.saved)) }
 // SwapOut moves the sequence to host memory and frees it. On error it stays in
 // the cache. No other goroutine may change the sequence meanwhile.
 func (s *Sequence) SwapOut(ctx context.Context) (*Swapped, error) {
-	size, length := 0, 0
+	var x *fileIndex
 	err := s.locked(func() error {
-		const fixedBytes = 64 // the header and the checksums, rounded up
-		c := s.cache
-		length = s.list.Len()
-		size = fixedBytes + len(s.list.Namespace()) + 4*len(s.list.IDs())
-		for _, g := range c.groupOf {
-			size += 4 + 8*c.config.KVHeads + (length-s.list.Floor(g))*c.format.RecordBytes()
+		if err := s.list.Idle(); err != nil {
+			return err
 		}
-		return s.list.Idle()
+		x = s.cache.indexOf(s.list)
+		return nil
 	})
 	if err != nil {
 		return nil, err
 	}
-	saved := bytes.NewBuffer(make([]byte, 0, size))
+	var index bytes.Buffer
+	(&fileWriter{w: &index}).index(s.cache.fileModel(), x)
+	saved := bytes.NewBuffer(make([]byte, 0, int64(index.Len())+s.cache.recordsBytes(x)+crc32.Size))
 	if err := s.Save(ctx, saved); err != nil {
 		return nil, err
 	}
 	if err := s.Free(); err != nil {
 		return nil, err
 	}
-	return &Swapped{saved.Bytes(), length}, nil
+	return &Swapped{saved.Bytes(), x.length}, nil
 }
 
 // SwapIn brings a swapped sequence into this cache, or into any other that could

@@ -19,14 +19,19 @@ func (s Scales) static() bool { return len(s.Keys)+len(s.Values) > 0 }
 
 func (s Scales) clone() Scales { return Scales{slices.Clone(s.Keys), slices.Clone(s.Values)} }
 
-func (s Scales) check(layers, heads int) error {
-	return cmp.Or(checkScales("key", s.Keys, layers, heads), checkScales("value", s.Values, layers, heads))
+// check takes the KV heads of each layer.
+func (s Scales) check(heads []int) error {
+	return cmp.Or(checkScales("key", s.Keys, heads), checkScales("value", s.Values, heads))
 }
 
-func checkScales(name string, scales []float32, layers, heads int) error {
+func checkScales(name string, scales []float32, heads []int) error {
 	const smallestNormal = 0x1p-126 // devices may flush anything smaller to zero
-	if n := len(scales); n != 1 && n != layers && n != layers*heads {
-		return invalid("%d %s scales, want 1, %d (one a layer) or %d (one a layer and head)", n, name, layers, layers*heads)
+	allHeads := 0
+	for _, n := range heads {
+		allHeads += n
+	}
+	if n := len(scales); n != 1 && n != len(heads) && n != allHeads {
+		return invalid("%d %s scales, want 1, %d (one a layer) or %d (one a layer and head)", n, name, len(heads), allHeads)
 	}
 	for i, scale := range scales {
 		if usable := scale >= smallestNormal && scale <= math.MaxFloat32; !usable {
@@ -37,14 +42,16 @@ func checkScales(name string, scales []float32, layers, heads int) error {
 }
 
 // perHead returns the same scales with one for each layer and head.
-func (s Scales) perHead(layers, heads int) Scales {
+func (s Scales) perHead(heads []int) Scales {
 	if !s.static() {
 		return s
 	}
-	spread := func(scales []float32) []float32 {
-		all := make([]float32, layers*heads)
-		for i := range all {
-			all[i] = scales[i/(len(all)/len(scales))]
+	spread := func(scales []float32) (all []float32) {
+		if len(scales) > len(heads) {
+			return scales
+		}
+		for layer, n := range heads {
+			all = append(all, slices.Repeat(scales[layer%len(scales):][:1], n)...)
 		}
 		return all
 	}
@@ -63,7 +70,7 @@ func (c *Cache) SetScales(ctx context.Context, scales Scales) error {
 	if !c.scales.static() {
 		return invalid("this %v cache has no static scales to replace: set Config.Scales", c.config.Type)
 	}
-	if err := scales.check(c.config.Layers, c.config.KVHeads); err != nil {
+	if err := scales.check(c.config.heads()); err != nil {
 		return err
 	}
 	if s := c.manager.Stats(); s.Used+s.Cached > 0 {
@@ -75,12 +82,15 @@ func (c *Cache) SetScales(ctx context.Context, scales Scales) error {
 }
 
 func (c *Cache) uploadScales(ctx context.Context, scales Scales) error {
-	heads := c.config.KVHeads
-	all := scales.perHead(c.config.Layers, heads)
+	heads := c.config.heads()
+	rest := scales.perHead(heads)
 	for layer, store := range c.stores {
-		if err := store.SetStaticScales(ctx, all.Keys[layer*heads:], all.Values[layer*heads:]); err != nil {
-			return err
+		if !c.config.layer(layer).Reads {
+			if err := store.SetStaticScales(ctx, rest.Keys, rest.Values); err != nil {
+				return err
+			}
 		}
+		rest = Scales{rest.Keys[heads[layer]:], rest.Values[heads[layer]:]}
 	}
 	c.scales = scales.clone()
 	return nil

@@ -13,6 +13,7 @@ type Layer struct {
 	owner  Owner
 	index  int
 	window int
+	reads  bool
 }
 
 // An Owner is a paged.Cache, as the packages that store tokens in it see it.
@@ -34,9 +35,12 @@ type Batch interface{ Open() bool }
 
 // NewLayer describes layer index of the cache owner. A window of 0 keeps every
 // block. Layers of one cache with the same window share their block tables.
-func NewLayer(store *Store, owner Owner, index, window int) Layer {
-	return Layer{store, owner, index, window}
+func NewLayer(store *Store, owner Owner, index, window int, reads bool) Layer {
+	return Layer{store, owner, index, window, reads}
 }
+
+// Reads reports whether the store is an earlier layer's, which alone writes to it.
+func (l Layer) Reads() bool { return l.reads }
 
 // Store returns the layer's memory, or nil if the cache has no such layer.
 func (l Layer) Store() *Store { return l.store }
