@@ -52,6 +52,8 @@ type Args struct {
 	RelativeBias *engine.Tensor
 	// Sinks is [QHeads]: a logit that joins each row's softmax, with no value.
 	Sinks *engine.Tensor
+	// Slopes turns ALiBi on, and replaces Config.Slopes: f32 [QHeads] or [sequences, QHeads].
+	Slopes *engine.Tensor
 	// InvFreqs replaces RoPE's frequencies: one for each pair. It stays on the
 	// host, which computes the angles in float64.
 	InvFreqs []float32
@@ -87,7 +89,7 @@ func check(plan *Plan, args Args) (forward.Call, error) {
 		err = cmp.Or(c.checkInputs(), c.checkFreqs())
 	}
 	if err == nil && c.call.Queries.Tokens() > 0 {
-		err = cmp.Or(c.checkOutputs(), c.checkMask(), c.checkBias(), c.checkHeadTensors())
+		err = cmp.Or(c.checkOutputs(), c.checkMask(), c.checkBias(), c.checkHeadTensors(), c.checkSlopes())
 	}
 	return c.call, err
 }
@@ -145,7 +147,7 @@ func (c *checker) checkLayer() error {
 		return invalid("layer %d reads the keys and values of another, and stores none: set Q alone", layer.Index())
 	case layer.Window() > 0 && behind > layer.Window():
 		return invalid("layer %d keeps a window of %d tokens, so Config.Window must be 1 to %d, not %d",
-			layer.Index(), layer.Window(), layer.Window(), c.config.Window)
+			layer.Index(), layer.Window(), layer.Window(), cmp.Or(c.config.Window, c.config.WindowBehind))
 	}
 	if layer.Reads() {
 		c.call.Fresh.Starts = c.call.Fresh.Starts[:1] // no rows
@@ -262,7 +264,7 @@ func (c *checker) checkOutputs() (err error) {
 		}
 	}
 	out, lse := c.call.Out.Range, forward.RangeOf(c.LSE)
-	for _, input := range [...]*engine.Tensor{c.QKV, c.Q, c.Dense, c.Mask, c.Bias, c.RelativeBias, c.Sinks} {
+	for _, input := range [...]*engine.Tensor{c.QKV, c.Q, c.Dense, c.Mask, c.Bias, c.RelativeBias, c.Sinks, c.Slopes} {
 		if r := forward.RangeOf(input); out.Overlaps(r) || lse.Overlaps(r) || out.Overlaps(lse) {
 			return invalid("Out and LSE must not share memory with each other or with an input")
 		}

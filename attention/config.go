@@ -8,6 +8,7 @@ import (
 
 	"github.com/vkattn/vkattn/attention/internal/forward"
 	"github.com/vkattn/vkattn/attention/internal/geometry"
+	"github.com/vkattn/vkattn/attention/internal/schedule"
 	"github.com/vkattn/vkattn/engine"
 	"github.com/vkattn/vkattn/internal/kvstore"
 )
@@ -27,7 +28,7 @@ const (
 	Causal Masking = iota
 	// NoMasking shows every key, or those that Args.Mask marks if there is one.
 	NoMasking
-	// Local is NoMasking that requires a Window, which reaches both ways.
+	// Local is NoMasking that requires a Window, which reaches both ways, or one of its sides.
 	Local
 	// Symmetric requires an Args.Mask with one row for each sequence, which all
 	// of its queries share.
@@ -107,6 +108,9 @@ type Config struct {
 	Masking Masking
 	// Window, if above zero, hides the keys that many positions away or more.
 	Window int
+	// WindowBehind and WindowAhead do the same for the earlier keys alone, and for
+	// the later ones. Beside a Window, the narrower holds.
+	WindowBehind, WindowAhead int `json:",omitzero"`
 
 	Position Position
 	RoPE     RoPE
@@ -137,12 +141,18 @@ func finite[T float32 | float64](x T) bool { return math.Abs(float64(x)) <= math
 func (c *Config) group() int    { return c.QHeads / c.KVHeads }
 func (c *Config) rotates() bool { return c.Position == RotateHalf || c.Position == RotateEveryOther }
 
+// windowSide returns the narrower of a side and the Window, where zero is no bound.
+func (c *Config) windowSide(side int) int {
+	return min(cmp.Or(side, schedule.Unlimited), cmp.Or(c.Window, schedule.Unlimited), schedule.Unlimited)
+}
+
 // formula works out a complete config for the kernels.
 func (c *Config) formula() *forward.Formula {
 	r := c.Relative
 	return &forward.Formula{
 		Heads: geometry.Heads{Query: c.QHeads, KV: c.KVHeads, KeyDim: c.HeadDim, ValueDim: c.ValueDim},
-		Scale: c.Scale, Softcap: c.Softcap, Causal: c.Masking == Causal, Window: c.Window, Slopes: c.Slopes,
+		Scale: c.Scale, Softcap: c.Softcap, Causal: c.Masking == Causal, Slopes: c.Slopes,
+		Window: schedule.Reach{Behind: c.windowSide(c.WindowBehind), Ahead: c.windowSide(c.WindowAhead)},
 		Rotary: kvstore.Rotary{Dim: c.RoPE.Dim, Interleaved: c.Position == RotateEveryOther}, Theta: c.RoPE.Theta, Freqs: c.RoPE.freqs(),
 		Relative:      forward.Relative{Buckets: r.Buckets, MaxDistance: r.MaxDistance, Bidirectional: r.Bidirectional, BucketOf: r.buckets()},
 		Deterministic: c.Deterministic, Half: c.Precision == Half,
@@ -203,8 +213,10 @@ func (c *Config) checkScores() error {
 		return invalid("unknown Masking %d", c.Masking)
 	case c.Window < 0:
 		return invalid("Window is %d, want 1 or more, or 0 for none", c.Window)
-	case c.Masking == Local && c.Window == 0:
-		return invalid("Local masking needs a Window of 1 or more")
+	case c.WindowBehind < 0 || c.WindowAhead < 0:
+		return invalid("WindowBehind is %d and WindowAhead is %d, want 1 or more, or 0 for none", c.WindowBehind, c.WindowAhead)
+	case c.Masking == Local && max(c.Window, c.WindowBehind, c.WindowAhead) == 0:
+		return invalid("Local masking needs a Window of 1 or more, or one of its sides")
 	}
 	return nil
 }

@@ -30,6 +30,7 @@ func TestBadConfigs(t *testing.T) {
 		"Scale is NaN":                          func(c *config) { c.Scale = nan },
 		"Softcap is -1":                         func(c *config) { c.Softcap = -1 },
 		"Window is -4, want 1 or more":          func(c *config) { c.Window = -4 },
+		"WindowAhead is -1":                     func(c *config) { c.WindowAhead = -1 },
 		"needs a Window":                        func(c *config) { c.Masking = attention.Local },
 		"unknown Masking":                       func(c *config) { c.Masking = 9 },
 		"unknown Position":                      func(c *config) { c.Position = 9 },

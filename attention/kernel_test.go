@@ -140,6 +140,18 @@ func TestVendorGeometries(t *testing.T) {
 	}
 }
 
+func TestWindowSidesAndSlopesBySequence(t *testing.T) {
+	cases := map[string]trial.Case{}
+	for _, impl := range []string{attention.Tuned, attention.Reference} {
+		for _, sides := range [][3]int{{0, 20, 3}, {0, 0, 1}, {0, 1, 0}, {9, 40, 2}} {
+			c := trial.Case{Config: small, Impl: impl, Sequences: mixed, Slopes: true, LSE: true}
+			c.Config.Masking, c.Config.Window, c.Config.WindowBehind, c.Config.WindowAhead = attention.Local, sides[0], sides[1], sides[2]
+			cases[fmt.Sprint(impl, sides)] = c
+		}
+	}
+	runCases(t, cases)
+}
+
 func TestEveryPath(t *testing.T) {
 	cases := map[string]trial.Case{}
 	for _, path := range attention.Paths(enginetest.Device(t).Info()) {

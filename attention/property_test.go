@@ -73,6 +73,7 @@ func drawKernel(r *rand.Rand, paths []attention.Path) (c trial.Case, trees bool,
 	} else if often() {
 		card = pick(r, "a770", "rtx4090")
 	}
+	c.Slopes = seldom()
 	return c, trees, card
 }
 
@@ -82,6 +83,8 @@ func steps(c trial.Case, trees bool) *rapid.Generator[trial.Case] {
 		c := c
 		c.Seed, c.Splits = rapid.Uint64().Draw(t, "seed"), rapid.SampledFrom([]int{0, 0, 1, 2, 9}).Draw(t, "splits")
 		c.Capacity = rapid.SampledFrom([]int{0, 0, 500, 100_000}).Draw(t, "capacity")
+		sides := rapid.SampledFrom([]int{0, 0, 0, 1, 3, 40})
+		c.Config.WindowBehind, c.Config.WindowAhead = sides.Draw(t, "behind"), sides.Draw(t, "ahead")
 		c.ReleaseWindow = c.Config.Window > 0 && !trees && rapid.Bool().Draw(t, "release")
 		for range rapid.IntRange(1, 5).Draw(t, "sequences") {
 			e := appended(rapid.IntRange(0, 400).Draw(t, "seen"), rapid.SampledFrom([]int{1, 35, 2, 0, 9, 70}).Draw(t, "new"))

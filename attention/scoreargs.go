@@ -101,3 +101,24 @@ func (c *checker) checkHeadTensors() error {
 	}
 	return nil
 }
+
+func (c *checker) checkSlopes() error {
+	t, heads, sequences := c.Slopes, c.config.QHeads, c.plan.Len()
+	if t == nil {
+		return nil
+	}
+	if err := kvstore.CheckTensor(c.dev, "Slopes", t); err != nil {
+		return err
+	}
+	switch {
+	case t.Type() != engine.F32:
+	case hasShape(t, heads), hasShape(t, 1, heads):
+		c.call.Slopes = forward.Scores{Tensor: t}
+	case hasShape(t, sequences, heads):
+		c.call.Slopes = forward.Scores{Tensor: t, Sequence: heads}
+	}
+	if c.call.Slopes.Tensor == nil {
+		return invalid("Slopes is %v, want f32[%d] or f32[%d %d] (sequences, heads)", t, heads, sequences, heads)
+	}
+	return nil
+}

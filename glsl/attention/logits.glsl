@@ -17,6 +17,7 @@ layout(constant_id = 55) const uint RELATIVE_TYPE = 0; // 0 without a relative-p
 layout(binding = 9) restrict readonly buffer Mask { uint maskWords[]; };
 layout(binding = 10) restrict readonly buffer Bias { uint biasWords[]; };
 layout(binding = 11) restrict readonly buffer Relative { uint relativeWords[]; };
+layout(binding = 14) restrict readonly buffer Slopes { float slopes[]; };
 DEFINE_ELEMENT_READER(biasElement, biasWords, BIAS_TYPE)
 DEFINE_ELEMENT_READER(relativeElement, relativeWords, RELATIVE_TYPE)
 
@@ -41,7 +42,7 @@ Viewer viewerOf(Row row) {
     return Viewer(node.position, node.enter, first, uint(max(end - first, 0)), row.head,
                   maskSkip + tensorRow * maskRow + item.sequence * maskSequence + query * maskQuery,
                   biasSkip + tensorRow * biasRow + item.sequence * biasSequence + query * biasQuery + row.head * biasHead,
-                  ALIBI ? intBitsToFloat(plan[row.head]) * LOG2E : 0);
+                  ALIBI ? slopes[slopeSkip + item.sequence * slopeSequence + row.head] * LOG2E : 0);
 }
 
 // queryGain is the factor on a dot product that logitOf expects.
@@ -73,13 +74,13 @@ float logitOf(Viewer viewer, int key, float product, bool visible) {
             visible = node.enter <= viewer.enter && viewer.enter < node.leave;
             distance = node.position - viewer.position;
         }
-        visible = visible && abs(distance) < behind;
+        visible = visible && -distance < behind && distance < treeAhead;
     }
 
     float logit = SOFTCAP ? softcap * LOG2E * safeTanh(product) : product;
     if (BIAS_TYPE != 0) addBias(biasElement(viewer.biasAt + nearestKey(key)), logit, visible);
     if (RELATIVE_TYPE != 0) {
-        uint bucket = plan[bucketsAt + relativeReach + clamp(distance, -relativeReach, relativeReach)];
+        uint bucket = plan[relativeReach + clamp(distance, -relativeReach, relativeReach)];
         addBias(relativeElement(relativeSkip + bucket * QUERY_HEADS + viewer.head), logit, visible);
     }
     if (ALIBI) logit -= viewer.slope * abs(distance);

@@ -15,7 +15,9 @@ layout(push_constant) uniform Parameters {
     uint biasSkip, biasRow, biasSequence, biasQuery, biasHead;
     uint relativeSkip;
     int relativeReach;
-    uint bucketsAt, treeAt; // offsets into the plan, which starts with the slopes; treeAt counts quads
+    uint slopeSkip, slopeSequence;
+    uint treeAt;   // in quads of the plan, which starts with the relative buckets
+    int treeAhead; // the window's own: a tree's links take the place of causal masking
 };
 
 #endif

@@ -15,6 +15,7 @@ type Problem struct {
 	Scale, Softcap float64
 	Causal         bool
 	Window         int
+	Behind, Ahead  int // windows on one side
 	Rope           Rope
 	Slopes, Sinks  []float32
 	Relative       Relative
@@ -115,6 +116,8 @@ func (p *Problem) logit(q []float64, k []float32, head, query, key int) float64 
 func (p *Problem) visible(query, key, distance int) bool {
 	switch {
 	case p.Window > 0 && max(distance, -distance) >= p.Window:
+		return false
+	case p.Behind > 0 && -distance >= p.Behind, p.Ahead > 0 && distance >= p.Ahead:
 		return false
 	case p.Mask != nil && !p.Causal && !p.Mask(query, key):
 		return false

@@ -19,7 +19,7 @@ type Formula struct {
 	Heads          geometry.Heads
 	Scale, Softcap float32
 	Causal         bool
-	Window         int
+	Window         schedule.Reach // whether or not it is Causal
 	Slopes         []float32
 	Rotary         kvstore.Rotary
 	Theta          float64
@@ -41,16 +41,15 @@ type Relative struct {
 
 // Reach returns the bounds on what a query sees.
 func (f *Formula) Reach() schedule.Reach {
-	r := schedule.Reach{Behind: schedule.Unlimited}
-	if f.Window > 0 {
-		r.Behind = min(f.Window, schedule.Unlimited)
-	}
-	r.Ahead = r.Behind
+	r := f.Window
 	if f.Causal {
 		r.Ahead = 1
 	}
 	return r
 }
+
+// HasWindow reports whether a window bounds either side.
+func (f *Formula) HasWindow() bool { return min(f.Window.Behind, f.Window.Ahead) < schedule.Unlimited }
 
 // A Call is attention.Args, checked against a formula and a plan.
 type Call struct {
@@ -67,11 +66,11 @@ type Call struct {
 
 	// These may be absent.
 	LSE, Sinks, RelativeBias *engine.Tensor
-	Mask, Bias               Scores
+	Mask, Bias, Slopes       Scores
 	InvFreqs                 []float32
 }
 
-// Scores is a mask or a bias, with the strides that locate the entry for a query's
+// Scores is a mask, a bias or slopes, with the strides that locate the entry for a query's
 // first key. Zero broadcasts; a tensor goes either by row, or by sequence and query.
 type Scores struct {
 	Tensor                     *engine.Tensor

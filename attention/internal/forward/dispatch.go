@@ -11,11 +11,25 @@ import (
 type dispatcher struct {
 	Scheduled
 	list, addresses, partials, partialLSE engine.Range
+	slopes                                kernel.View
+}
+
+// A slopeList uploads a formula's own ALiBi slopes.
+type slopeList struct{ *Formula }
+
+func (l slopeList) Size() int { return 4 * len(l.Slopes) }
+
+func (l slopeList) Fill(dst []byte) error {
+	copy(kernel.As[float32](dst), l.Slopes)
+	return nil
 }
 
 // Dispatch records the launches, with partial results in memory from the pool.
 func Dispatch(s *Scheduled, pool *scratch.Pool) (err error) {
-	d := dispatcher{Scheduled: *s, list: s.rec.Input(s.work)}
+	d := dispatcher{Scheduled: *s, list: s.rec.Input(s.work), slopes: whole(s.Slopes.Tensor)}
+	if s.Slopes.Tensor == nil && s.Formula.Slopes != nil {
+		d.slopes.Range = s.rec.Input(slopeList{s.Formula})
+	}
 	if s.Kernels.Spec.Addresses {
 		table := s.step.addresses.add()
 		table.Set(s.Store)
@@ -41,7 +55,7 @@ func (d *dispatcher) launch(l *schedule.Launch) error {
 	if err != nil {
 		return err
 	}
-	var space [60]engine.Arg
+	var space [64]engine.Arg
 	args := d.appendTouches(d.appendResultArgs(space[:0], l), l)
 	if l.Reduction == schedule.NoReduction {
 		args = d.appendScoreArgs(d.appendInputArgs(args, l))
@@ -111,5 +125,6 @@ func (d *dispatcher) appendScoreArgs(args []engine.Arg) []engine.Arg {
 		word("biasRow", d.Bias.Row), word("biasSequence", d.Bias.Sequence), word("biasQuery", d.Bias.Query),
 		kernel.Optional("Relative", relative.Range), engine.Uint("relativeSkip", relative.Skip),
 		engine.Int("relativeReach", int32(f.Relative.MaxDistance)),
-		word("bucketsAt", d.work.bucketsAt), word("treeAt", d.work.nodesAt/nodeWords))
+		kernel.Optional("Slopes", d.slopes.Range), engine.Uint("slopeSkip", d.slopes.Skip), word("slopeSequence", d.Slopes.Sequence),
+		word("treeAt", d.work.nodesAt/nodeWords), engine.Int("treeAhead", int32(f.Window.Ahead)))
 }

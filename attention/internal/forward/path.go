@@ -71,7 +71,7 @@ func (p *Path) Specialize(s *Stored) Kernels {
 		Store: store, Rotary: f.Rotary, QueryType: s.Q.Type, QueryAligned: s.Q.Aligned(),
 		Addresses: addresses, Piecewise: len(pieces) > 1 && !addresses,
 		Texels: !addresses && p.Geometry.Texels && s.Store.HasTexels(), FastUnpack: p.FastUnpack,
-		Softcap: f.Softcap > 0, ALiBi: f.Slopes != nil, Mask: s.Mask.Tensor != nil, Tree: s.Plan.Trees != nil,
+		Softcap: f.Softcap > 0, ALiBi: f.Slopes != nil || s.Slopes.Tensor != nil, Mask: s.Mask.Tensor != nil, Tree: s.Plan.Trees != nil,
 		BiasType: typeOf(s.Bias.Tensor), RelativeType: typeOf(s.RelativeBias),
 	}}
 }
@@ -101,7 +101,7 @@ func (s *Scheduled) rules() (schedule.Rules, error) {
 	}
 	// A cohort's queries stand in for one sequence's, so nothing may depend on
 	// which sequence a row is from, or on its distance to a key.
-	ownScores := spec.ALiBi || spec.Mask || spec.Tree || spec.BiasType != 0 || spec.RelativeType != 0 || f.Window > 0
+	ownScores := spec.ALiBi || spec.Mask || spec.Tree || spec.BiasType != 0 || spec.RelativeType != 0 || f.HasWindow()
 	r.MayShare = s.Plan.Batch != nil && !ownScores && s.Queries.Padded <= 1 && !f.Deterministic &&
 		r.Splits[geometry.Decode] == 0 && s.Kernels.Path.Settings.SharedPrefix.Or(true)
 

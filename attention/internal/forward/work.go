@@ -15,15 +15,15 @@ var (
 	nodeWords = abi.Words[abi.Node]()
 )
 
-// A workList is a schedule with the input that its kernels read: ALiBi slopes,
-// relative buckets, tree nodes, block tables and items, in that order.
+// A workList is a schedule with the input that its kernels read: relative
+// buckets, tree nodes, block tables and items, in that order.
 type workList struct {
 	schedule schedule.Schedule
 	formula  *Formula
 	where    Where
 
 	// Offsets in words.
-	bucketsAt, nodesAt, tablesAt, itemsAt int
+	nodesAt, tablesAt, itemsAt int
 	// homes has where each sequence's table starts while all have room to grow.
 	// Few words then change from one run to the next.
 	homes []int
@@ -53,8 +53,7 @@ func (s *Stored) workList(rules schedule.Rules) (*workList, error) {
 }
 
 func (w *workList) layTables(rules schedule.Rules, sequences []schedule.Sequence) error {
-	w.bucketsAt = len(w.formula.Slopes)
-	w.nodesAt = kernel.RoundUp(w.bucketsAt+len(w.formula.Relative.BucketOf), nodeWords)
+	w.nodesAt = kernel.RoundUp(len(w.formula.Relative.BucketOf), nodeWords)
 	w.tablesAt = w.nodesAt
 	if w.where.lengths.plan.Trees != nil {
 		w.tablesAt += nodeWords * w.where.packing.Rows()
@@ -96,8 +95,7 @@ func (w *workList) Fill(dst []byte) error {
 		return fmt.Errorf("%w: %w", engine.ErrStale, err)
 	}
 
-	copy(kernel.As[float32](dst), w.formula.Slopes)
-	copy(words[w.bucketsAt:], w.formula.Relative.BucketOf)
+	copy(words, w.formula.Relative.BucketOf)
 	nodes := kernel.As[abi.Node](dst[4*w.nodesAt:])
 	for _, q := range sequences {
 		for token, n := range q.Tree {

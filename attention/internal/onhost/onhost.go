@@ -17,15 +17,18 @@ import (
 
 // Inputs are the values of a call's queries and score tensors.
 type Inputs struct {
-	call                           *forward.Call
-	queries, bias, relative, sinks []float32
-	mask                           []byte
+	call                                   *forward.Call
+	queries, bias, relative, sinks, slopes []float32
+	mask                                   []byte
 }
 
 // Download reads a call's inputs. Its queries are in the tensor q.
 func Download(ctx context.Context, c *forward.Call, q *engine.Tensor) (in *Inputs, err error) {
-	in = &Inputs{call: c}
-	for values, t := range map[*[]float32]*engine.Tensor{&in.queries: q, &in.bias: c.Bias.Tensor, &in.relative: c.RelativeBias, &in.sinks: c.Sinks} {
+	in = &Inputs{call: c, slopes: c.Formula.Slopes}
+	tensors := map[*[]float32]*engine.Tensor{
+		&in.queries: q, &in.bias: c.Bias.Tensor, &in.relative: c.RelativeBias, &in.sinks: c.Sinks, &in.slopes: c.Slopes.Tensor,
+	}
+	for values, t := range tensors {
 		if t != nil && err == nil {
 			*values, err = t.Floats(ctx)
 		}
@@ -53,8 +56,8 @@ func (in *Inputs) Problem(sequence int) *reference.Problem {
 	q, row := c.Plan.Sequence(sequence), c.Queries.Row(sequence)
 	p := &reference.Problem{
 		QHeads: f.Heads.Query, KVHeads: f.Heads.KV, Dim: f.Heads.KeyDim, ValueDim: f.Heads.ValueDim,
-		Scale: float64(f.Scale), Softcap: float64(f.Softcap), Causal: f.Causal, Window: f.Window,
-		Slopes: f.Slopes, Sinks: in.sinks, Rope: Rope(c),
+		Scale: float64(f.Scale), Softcap: float64(f.Softcap), Causal: f.Causal, Behind: f.Window.Behind, Ahead: f.Window.Ahead,
+		Slopes: in.slopes[sequence*c.Slopes.Sequence:], Sinks: in.sinks, Rope: Rope(c),
 		Relative: reference.Relative{
 			Table: in.relative, Buckets: f.Relative.Buckets, MaxDistance: f.Relative.MaxDistance, Bidirectional: f.Relative.Bidirectional,
 		},

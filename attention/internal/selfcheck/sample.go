@@ -39,7 +39,7 @@ type sample struct {
 // newSample returns a sample that must be closed, even with an error.
 func newSample(ctx context.Context, like *forward.Stored, c *Chain) (*sample, error) {
 	s := &sample{dev: like.Store.Device(), random: rand.New(rand.NewPCG(1, uint64(c.Kernel)))}
-	s.call = forward.Call{Formula: tamed(like.Formula), Plan: &forward.Plan{}, DenseStride: like.DenseStride}
+	s.call = forward.Call{Formula: tamed(like.Formula, c.Kernels.Spec.ALiBi), Plan: &forward.Plan{}, DenseStride: like.DenseStride}
 	format := like.Store.Format()
 	entries := entriesFor(c, like.Dense != nil)
 	var batch *paged.Batch
@@ -86,17 +86,17 @@ func newSample(ctx context.Context, like *forward.Stored, c *Chain) (*sample, er
 }
 
 // tamed returns f with ordinary values for all that is not compiled into a pipeline.
-func tamed(f *forward.Formula) *forward.Formula {
+func tamed(f *forward.Formula, alibi bool) *forward.Formula {
 	tame := *f
 	tame.Scale, tame.Deterministic = float32(1/math.Sqrt(float64(f.Heads.KeyDim))), false
 	if f.Softcap > 0 {
 		tame.Softcap = 5
 	}
-	if f.Window > 0 {
-		tame.Window = 100
+	if f.HasWindow() {
+		tame.Window = schedule.Reach{Behind: 100, Ahead: 100}
 	}
-	if f.Slopes != nil {
-		tame.Slopes = slices.Repeat([]float32{0.01}, len(f.Slopes))
+	if alibi {
+		tame.Slopes = slices.Repeat([]float32{0.01}, f.Heads.Query)
 	}
 	return &tame
 }

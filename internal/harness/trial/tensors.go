@@ -125,6 +125,13 @@ func (t *Trial) uploadScoreTensors(ctx context.Context) {
 	if first.Relative.Table != nil {
 		t.Args.RelativeBias = t.upload(ctx, t.c.Input, first.Relative.Table, c.Relative.Buckets, c.QHeads)
 	}
+	if t.c.Slopes {
+		var slopes []float32
+		for _, p := range t.problems {
+			slopes = append(slopes, p.Slopes...)
+		}
+		t.Args.Slopes = t.upload(ctx, engine.F32, slopes, len(t.problems), c.QHeads)
+	}
 	if t.c.Mask != Absent {
 		t.uploadMask(ctx)
 	}

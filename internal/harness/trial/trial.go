@@ -65,6 +65,7 @@ type Case struct {
 	Fused, Padded        bool
 	Misaligned           bool // tensors start in the middle of a word
 	LSE, Sinks, InvFreqs bool
+	Slopes               bool // each sequence has its own
 	Mask, Bias           Form
 	Seed                 uint64
 }
@@ -216,7 +217,8 @@ func (t *Trial) drawProblems() {
 	c := &t.c.Config
 	shared := reference.Problem{
 		QHeads: c.QHeads, KVHeads: c.KVHeads, Dim: c.HeadDim, ValueDim: c.ValueDim,
-		Scale: float64(c.Scale), Softcap: float64(c.Softcap), Causal: c.Masking == attention.Causal, Window: c.Window, Slopes: c.Slopes,
+		Scale: float64(c.Scale), Softcap: float64(c.Softcap), Causal: c.Masking == attention.Causal, Slopes: c.Slopes,
+		Window: c.Window, Behind: c.WindowBehind, Ahead: c.WindowAhead,
 		Rope:     reference.Rope{Freqs: reference.Freqs(c.RoPE.Theta, c.RoPE.Dim), Interleaved: c.Position == attention.RotateEveryOther},
 		Relative: reference.Relative{Buckets: c.Relative.Buckets, MaxDistance: c.Relative.MaxDistance, Bidirectional: c.Relative.Bidirectional},
 	}
@@ -238,6 +240,9 @@ func (t *Trial) drawProblems() {
 		p.Q = t.draw(e.Queries*c.QHeads*c.HeadDim, scoreSpread/math.Abs(p.Scale)/math.Sqrt(float64(c.HeadDim)), t.c.Input)
 		if t.c.Trees != nil && len(t.c.Trees[i].Parents) > 0 {
 			p.Parents, p.Positions = t.c.Trees[i].Parents, treePositions(t.c.Trees[i], e.Seen)
+		}
+		if t.c.Slopes {
+			p.Slopes = t.draw(c.QHeads, 0.05, engine.F32)
 		}
 		t.problems = append(t.problems, &p)
 		t.fresh = append(t.fresh, t.drawTokens(e.New))
