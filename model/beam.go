@@ -1,6 +1,9 @@
 package model
 
-import "slices"
+import (
+	"math"
+	"slices"
+)
 
 // A beamSearch follows that of transformers, with a length penalty of 1 and
 // without early stopping. Like it, it adds scores in f32.
@@ -68,4 +71,33 @@ func (b *beamSearch) extend(lines [][]int32, logProbs [][]float32) (next [][]int
 // best returns the new tokens of the best finished line.
 func (b *beamSearch) best() []int32 {
 	return append(slices.Clip(b.finished[0].line[b.start:]), b.finished[0].id)
+}
+
+func logSumExp(logits []float32) float64 {
+	peak, total := slices.Max(logits), 0.0
+	for _, logit := range logits {
+		total += math.Exp(float64(logit - peak))
+	}
+	return float64(peak) + math.Log(total)
+}
+
+func logSoftmax(logits []float32) {
+	total := logSumExp(logits)
+	for i, logit := range logits {
+		logits[i] = float32(float64(logit) - total)
+	}
+}
+
+// penalize applies a repetition penalty, once to each id that was seen.
+func penalize(scores []float32, seen []int32, penalty float32) {
+	if penalty == 1 {
+		return
+	}
+	for _, id := range slices.Compact(slices.Sorted(slices.Values(seen))) {
+		if scores[id] < 0 {
+			scores[id] *= penalty
+		} else {
+			scores[id] /= penalty
+		}
+	}
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/vkattn/vkattn/engine"
 	"github.com/vkattn/vkattn/internal/kernel"
 	"github.com/vkattn/vkattn/model/internal/network"
+	"github.com/vkattn/vkattn/model/tokenizer"
 	"github.com/vkattn/vkattn/paged"
 )
 
@@ -36,24 +37,9 @@ type GeneratorConfig struct {
 	// goes in chunks, and the requests that are decoding get a token with each. The
 	// activations take memory in proportion to it.
 	StepTokens int
-}
 
-// A Request asks for the tokens that follow a prompt. It is plain data.
-type Request struct {
-	Prompt []int32
-	// MaxTokens limits the new tokens. With 0, only an end token or the context's end stops them.
-	MaxTokens int
-
-	// Temperature above 0 samples, from the fewest likeliest tokens whose probabilities reach
-	// TopP; a TopP of 0 means 1. The same Seed gives the same draws.
-	Temperature, TopP float64
-	Seed              uint64
-	// Beams above 1 searches as transformers does with a length penalty of 1. The tokens
-	// arrive when the search ends. It excludes sampling.
-	Beams int
-
-	// Label names the request in [Generator.Holdings].
-	Label string
+	// Tokenizer, if set, gives events their text, and lets requests have Stop and Chat.
+	Tokenizer *tokenizer.Tokenizer
 }
 
 // Stats counts what a generator holds and has done. It is plain data.
@@ -81,6 +67,7 @@ type Holding struct {
 type Generator struct {
 	network    *network.Network
 	cache      *paged.Cache
+	words      *tokenizer.Tokenizer // may be nil
 	stepTokens int
 	wake       chan struct{}
 	stop       context.CancelCauseFunc
@@ -127,7 +114,7 @@ func (m *Model) NewGenerator(config GeneratorConfig) (*Generator, error) {
 	}
 	ctx, stop := context.WithCancelCause(context.Background())
 	g := &Generator{
-		network: n, cache: cache, runner: runner, stepTokens: stepTokens,
+		network: n, cache: cache, words: config.Tokenizer, runner: runner, stepTokens: stepTokens,
 		wake: make(chan struct{}, 1), stop: stop, stopped: make(chan struct{}),
 	}
 	go g.schedule(ctx)
@@ -167,17 +154,48 @@ func (g *Generator) Generate(ctx context.Context, request Request) iter.Seq2[int
 // StepTokens and the pool allow, and run whether or not anyone reads. It returns
 // the tokens of each as [Generator.Generate] does, to be ranged over once, in any order.
 func (g *Generator) Start(ctx context.Context, requests ...Request) ([]iter.Seq2[int32, error], error) {
-	for i, r := range requests {
-		if err := g.check(r); err != nil && len(requests) > 1 {
+	streams, err := g.start(ctx, requests, false)
+	if err != nil {
+		return nil, err
+	}
+	tokens := make([]iter.Seq2[int32, error], len(streams))
+	for i, s := range streams {
+		tokens[i] = s.tokens
+	}
+	return tokens, nil
+}
+
+// Events is [Generator.Generate] with an [Event] for each token.
+func (g *Generator) Events(ctx context.Context, request Request) iter.Seq2[Event, error] {
+	return func(yield func(Event, error) bool) {
+		streams, err := g.Submit(ctx, request)
+		if err != nil {
+			yield(Event{}, err)
+			return
+		}
+		streams[0].Events()(yield)
+	}
+}
+
+// Submit is [Generator.Start] with a [Stream] of events for each request.
+func (g *Generator) Submit(ctx context.Context, requests ...Request) ([]*Stream, error) {
+	return g.start(ctx, requests, true)
+}
+
+// start queues requests. Text says whether anyone will read their events' text.
+func (g *Generator) start(ctx context.Context, requests []Request, text bool) ([]*Stream, error) {
+	for i := range requests {
+		err := g.check(&requests[i])
+		if err != nil && len(requests) > 1 {
 			return nil, fmt.Errorf("request %d of %d: %w", i+1, len(requests), err)
 		} else if err != nil {
 			return nil, err
 		}
 	}
-	jobs, streams := make([]*job, len(requests)), make([]iter.Seq2[int32, error], len(requests))
+	jobs, streams := make([]*job, len(requests)), make([]*Stream, len(requests))
 	for i, r := range requests {
-		jobs[i] = newJob(ctx, g.network, r)
-		streams[i] = jobs[i].stream
+		jobs[i] = g.newJob(ctx, r, text)
+		streams[i] = jobs[i].Stream
 	}
 	if err := g.enqueue(jobs...); err != nil {
 		return nil, err
@@ -191,14 +209,14 @@ func (g *Generator) Score(ctx context.Context, ids []int32) ([]float64, error) {
 	if g.network.Answers() {
 		return nil, fmt.Errorf("%w: scoring a text needs a decoder-only model, and this is %s", ErrUnsupported, g.network.Family)
 	}
-	if err := g.check(Request{Prompt: ids}); err != nil || len(ids) == 1 {
+	if err := g.checkPrompt(ids); err != nil || len(ids) == 1 {
 		return nil, err
 	}
-	j := newScoringJob(ctx, g.network, ids)
+	j := g.newScoringJob(ctx, ids)
 	if err := g.enqueue(j); err != nil {
 		return nil, err
 	}
-	for _, err := range j.stream {
+	for _, err := range j.Events() {
 		return nil, err // it yields no tokens
 	}
 	return j.scores, nil
@@ -229,7 +247,7 @@ func (g *Generator) enqueue(jobs ...*job) error {
 	defer g.mu.Unlock()
 	if g.closed {
 		for _, j := range jobs {
-			j.cancel()
+			j.Cancel()
 		}
 		return errClosed
 	}
@@ -237,34 +255,6 @@ func (g *Generator) enqueue(jobs ...*job) error {
 		g.wait(j, g.waiting.PushBack)
 	}
 	signal(g.wake)
-	return nil
-}
-
-func (g *Generator) check(r Request) error {
-	n, pool := g.network, g.cache.Config()
-	mostBeams := min(g.stepTokens, maxLogitRows, n.Vocabulary/candidatesPerBeam(n.EndTokens))
-	outside := slices.IndexFunc(r.Prompt, func(id int32) bool { return id < 0 || int(id) >= n.Vocabulary })
-	switch {
-	case len(r.Prompt) == 0:
-		return fmt.Errorf("%w: the prompt is empty", engine.ErrInvalid)
-	case len(r.Prompt) > n.Context:
-		return fmt.Errorf("%w: the prompt has %d tokens, and the model's context holds %d", engine.ErrInvalid, len(r.Prompt), n.Context)
-	case outside >= 0:
-		return fmt.Errorf("%w: token %d of the prompt is %d, outside the vocabulary of ids 0 to %d",
-			engine.ErrInvalid, outside+1, r.Prompt[outside], n.Vocabulary-1)
-	case len(r.Prompt) > pool.Blocks*pool.BlockSize && slices.Contains(n.Windows, 0):
-		return fmt.Errorf("%w: the prompt has %d tokens, and the whole cache holds %d", paged.ErrOutOfBlocks, len(r.Prompt), pool.Blocks*pool.BlockSize)
-	case r.MaxTokens < 0:
-		return fmt.Errorf("%w: MaxTokens is %d, want 0 or more", engine.ErrInvalid, r.MaxTokens)
-	case !(r.Temperature >= 0):
-		return fmt.Errorf("%w: Temperature is %v, want 0 or more", engine.ErrInvalid, r.Temperature)
-	case !(r.TopP >= 0 && r.TopP <= 1):
-		return fmt.Errorf("%w: TopP is %v, want 0 to 1", engine.ErrInvalid, r.TopP)
-	case r.Beams < 0 || r.Beams > max(mostBeams, 1):
-		return fmt.Errorf("%w: Beams is %d, want 0 to %d", engine.ErrInvalid, r.Beams, mostBeams)
-	case r.Beams > 1 && r.Temperature > 0:
-		return fmt.Errorf("%w: beam search does not sample; set Beams or Temperature", engine.ErrInvalid)
-	}
 	return nil
 }
 

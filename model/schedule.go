@@ -195,14 +195,16 @@ func (g *Generator) runStep(ctx context.Context) {
 			g.finish(j, causeOf(ctx, err))
 			continue
 		}
-		tokens, done, err := j.advance(g.runner, share.firstRow, share.rows)
+		done, err := j.advance(g.runner, share.firstRow, share.rows)
 		g.mu.Lock()
-		g.stats.Generated += int64(len(tokens))
+		g.stats.Generated += int64(len(j.fresh))
 		g.mu.Unlock()
-		j.emit(tokens)
 		if done || err != nil {
 			g.finish(j, err)
+			continue
 		}
+		j.emit(j.fresh)
+		j.fresh = j.fresh[:0]
 	}
 }
 

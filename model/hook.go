@@ -1,0 +1,55 @@
+package model
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+)
+
+var (
+	// ErrHook means that a request's Hook failed, panicked, or left a logit that is NaN or
+	// plus infinity. The hook's own error matches too.
+	ErrHook = errors.New("model: the logits hook failed")
+	// ErrNoToken means that a request's options together ban every token.
+	ErrNoToken = errors.New("model: no token is left to choose")
+
+	errDamaged = fmt.Errorf("%w: some logits are not numbers, or are infinite, so the weights are probably damaged", ErrFormat)
+)
+
+// banned stands for minus infinity on the device.
+const banned = -math.MaxFloat32
+
+func notFinite(x float32) bool { return !within(float64(x), -math.MaxFloat32, math.MaxFloat32) }
+
+// runHook lets the request's hook change a row of logits, and makes them fit for the device.
+func (j *job) runHook(logits []float32) (err error) {
+	if slices.ContainsFunc(logits, notFinite) {
+		return errDamaged
+	}
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("%w: it panicked: %v", ErrHook, cause)
+		}
+	}()
+	err = j.Hook(slices.Clone(j.generated()), logits)
+	if err != nil {
+		return fmt.Errorf("%w: %w", ErrHook, err)
+	}
+
+	anyLeft := false
+	for id, logit := range logits {
+		switch {
+		case logit <= banned:
+			logits[id] = banned
+		case notFinite(logit):
+			return fmt.Errorf("%w: it set the logit of token %d to %v", ErrHook, id, logit)
+		default:
+			anyLeft = true
+		}
+	}
+	if !anyLeft {
+		return fmt.Errorf("%w: the hook set every logit to minus infinity", ErrNoToken)
+	}
+	return nil
+}
