@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -17,7 +18,8 @@ type Message struct {
 }
 
 // RenderChat returns the prompt that asks the model for the next assistant message. It spells out
-// all the special tokens it needs, so encode it WithoutSpecial.
+// all the special tokens it needs, so encode it WithoutSpecial. [Tokenizer.EncodeChat] does both, and
+// keeps special tokens that the messages spell from becoming real ones.
 //
 // vars, which may be nil, sets or overrides the template's variables, such as enable_thinking. As
 // in transformers' apply_chat_template, these have a meaning of their own:
@@ -112,12 +114,13 @@ type lazyTemplate func() (*template.Template, error)
 
 // chatTemplates are a model's templates by name, and the tokens that they see as variables.
 type chatTemplates struct {
-	byName map[string]lazyTemplate
-	tokens map[string]string
+	byName  map[string]lazyTemplate
+	sources templateSources
+	tokens  map[string]string
 }
 
 func newChatTemplates(c *config) chatTemplates {
-	chat := chatTemplates{byName: map[string]lazyTemplate{}, tokens: maps.Clone(c.extra)}
+	chat := chatTemplates{byName: map[string]lazyTemplate{}, sources: c.Templates, tokens: maps.Clone(c.extra)}
 	maps.Copy(chat.tokens, c.named)
 	for name, source := range c.Templates {
 		if source != "" {
@@ -125,6 +128,16 @@ func newChatTemplates(c *config) chatTemplates {
 		}
 	}
 	return chat
+}
+
+// spells reports whether any template has a text in its source.
+func (c chatTemplates) spells(text string) bool {
+	for _, source := range c.sources {
+		if strings.Contains(source, text) {
+			return true
+		}
+	}
+	return false
 }
 
 func (c chatTemplates) choose(values map[string]template.Value) (lazyTemplate, error) {

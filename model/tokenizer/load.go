@@ -97,6 +97,7 @@ func load(folder fs.FS) (*Tokenizer, error) {
 	if t.decoder, err = file.Decoder.build(); err != nil {
 		return nil, err
 	}
+	t.spelling = file.Decoder.spelling()
 	if err := t.setVocabulary(vocab, slices.Concat(file.AddedTokens, config.addedTokens(vocab))); err != nil {
 		return nil, err
 	}

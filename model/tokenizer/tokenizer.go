@@ -53,11 +53,12 @@ type Tokenizer struct {
 	model            model
 	frame            frame
 
-	ids     map[string]int32
-	tokens  map[int32]string
-	special map[int32]bool
-	decoder decoder
-	chat    chatTemplates
+	ids      map[string]int32
+	tokens   map[int32]string
+	special  map[int32]bool
+	decoder  decoder
+	spelling spelling
+	chat     chatTemplates
 }
 
 // model cuts one word into tokens.
@@ -67,27 +68,39 @@ type model interface {
 
 // Encode returns the ids of text. WithSpecial adds the tokens that the model expects around a
 // plain prompt, such as Llama's <s> or T5's </s>. Special tokens that are spelled out in the
-// text become their ids either way.
+// text become their ids either way; [Tokenizer.EncodeLiteral] keeps them text.
 func (t *Tokenizer) Encode(text string, special Special) ([]int32, error) {
-	for i, r := range text {
-		if r != utf8.RuneError {
-			continue
-		}
-		if _, size := utf8.DecodeRuneInString(text[i:]); size == 1 {
-			return nil, fmt.Errorf("%w: byte %d (0x%02X) is not UTF-8", ErrText, i, text[i])
-		}
+	return t.encode(text, special, t.appendWords)
+}
+
+// encode finds the added tokens, and lets between encode the normalized text around them.
+func (t *Tokenizer) encode(text string, special Special, between func([]int32, piece) ([]int32, error)) ([]int32, error) {
+	if err := checkUTF8(text); err != nil {
+		return nil, err
 	}
 	ids, err := t.rawTokens.appendIDs(nil, piece{text, true}, func(ids []int32, p piece) ([]int32, error) {
 		normal, err := t.normalize(p.text)
 		if err != nil {
 			return nil, err
 		}
-		return t.normalizedTokens.appendIDs(ids, piece{normal, p.first}, t.appendWords)
+		return t.normalizedTokens.appendIDs(ids, piece{normal, p.first}, between)
 	})
 	if err != nil || !special {
 		return ids, err
 	}
 	return slices.Concat(t.frame.before, ids, t.frame.after), nil
+}
+
+func checkUTF8(text string) error {
+	for i, r := range text {
+		if r != utf8.RuneError {
+			continue
+		}
+		if _, size := utf8.DecodeRuneInString(text[i:]); size == 1 {
+			return fmt.Errorf("%w: byte %d (0x%02X) is not UTF-8", ErrText, i, text[i])
+		}
+	}
+	return nil
 }
 
 func (t *Tokenizer) appendWords(ids []int32, p piece) ([]int32, error) {
