@@ -13,6 +13,7 @@ layout(constant_id = 12) const bool BIAS = false;
 layout(constant_id = 13) const uint ACTIVATION = IDENTITY;
 layout(constant_id = 14) const bool GATED = false;    // rows alternate: a gate, then what it multiplies
 layout(constant_id = 15) const bool RESIDUAL = false; // add to the output
+layout(constant_id = 16) const bool MULTIPLY = false; // multiply the output, which holds a gate
 const uint PARTS = GATED ? 2 : 1;                     // rows of W for each output
 
 layout(push_constant) uniform Parameters {
@@ -33,25 +34,31 @@ layout(binding = 4) restrict buffer Results { float results[]; };
 #define FLOAT_OCTET(QUADS, AT) Octet(uintBitsToFloat(READ(QUADS, (AT) * 2)), uintBitsToFloat(READ(QUADS, (AT) * 2 + 1)))
 
 // Past the edges these repeat the last row or token, which finish then drops.
-Octet loadWeights(uint row, uint octet) { return storedWeights(WEIGHT_CODEC, min(row, rows - 1) * rowQuads, octets, octet); }
+uint rowStart(uint row) { return min(row, rows - 1) * rowQuads; }
+Octet loadWeights(uint row, uint octet) { return storedWeights(WEIGHT_CODEC, rowStart(row), octets, octet); }
 Octet loadInputs(uint token, uint octet) { return FLOAT_OCTET(inputsQuads, min(token, tokens - 1) * octets + octet); }
 Octet loadGains(uint octet) { return FLOAT_OCTET(gainQuads, octet); }
 
-// FetchedWeights are an octet that is asked for a step ahead. 16-bit weights stay
-// as they are stored, since widening them would wait for the load.
+// FetchedWeights are an octet that is asked for a step ahead. They stay as they
+// are stored, since widening them would wait for the load.
 const bool HALF_WEIGHTS = WEIGHT_CODEC == F16 || WEIGHT_CODEC == BF16;
 struct FetchedWeights {
     uvec4 halves;
-    Octet widened;
+    StoredOctet quantized;
+    Octet floats;
 };
 
 FetchedWeights fetchWeights(uint row, uint octet) {
-    if (HALF_WEIGHTS) return FetchedWeights(weightQuad(min(row, rows - 1) * rowQuads + octet), ZERO_OCTET);
-    return FetchedWeights(uvec4(0), loadWeights(row, octet));
+    FetchedWeights w = FetchedWeights(uvec4(0), StoredOctet(uvec2(0), uvec4(0), uvec2(0)), ZERO_OCTET);
+    if (HALF_WEIGHTS) w.halves = weightQuad(rowStart(row) + octet);
+    else if (QUANTIZED) w.quantized = fetchOctet(WEIGHT_CODEC, rowStart(row), octets / 4, octet);
+    else w.floats = floatsWeights(F32, rowStart(row), octets, octet);
+    return w;
 }
 
 Octet widen(FetchedWeights w) {
-    return HALF_WEIGHTS ? Octet(widenHalves(WEIGHT_CODEC, w.halves.xy), widenHalves(WEIGHT_CODEC, w.halves.zw)) : w.widened;
+    if (HALF_WEIGHTS) return Octet(widenHalves(WEIGHT_CODEC, w.halves.xy), widenHalves(WEIGHT_CODEC, w.halves.zw));
+    return QUANTIZED ? widenOctet(WEIGHT_CODEC, w.quantized) : w.floats;
 }
 
 float addProducts(float sum, vec4 a, vec4 b) {
@@ -82,6 +89,7 @@ void finish(uint token, uint row, vec2 sums) {
     float value = GATED ? activate(sums.x) * sums.y : activate(sums.x);
     uint at = token * outputs + row / PARTS;
     if (RESIDUAL) value += results[at];
+    if (MULTIPLY) value *= results[at];
     results[at] = value;
 }
 

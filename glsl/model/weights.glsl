@@ -15,4 +15,6 @@ uint weightWord(uint at) { return READ(weightWords, at); }
 
 #include "generated/weight_codecs.glsl"
 
+const bool QUANTIZED = WEIGHT_CODEC >= Q8_0; // it is read through codecs/packs.glsl
+
 #endif

@@ -27,17 +27,15 @@ var (
 	weightFunction = codecFunction{"Octet", "Weights", []string{"uint row", "uint octets", "uint octet"}}
 )
 
-// codecNumbers declares each codec's number, and the widths of the codes of caches
-// and tensors. That is a macro, so that it can size a constant, and a table of two
+// codecNumbers declares the numbers of the codecs of caches and tensors, and the widths
+// of their codes. That is a macro, so that it can size a constant, and a table of two
 // bits a codec, since a chain of tests at every use makes modules a third larger.
 func codecNumbers() []string {
 	var numbers strings.Builder
 	var widths uint32
-	for _, c := range codec.All() {
+	for _, c := range codec.Where(codec.Codec.HoldsCache) {
 		numbers.WriteString(constant("uint", glslName(c), uint8(c)))
-		if c.HoldsCache() {
-			widths |= uint32(bits.TrailingZeros(uint(c.Bits()/4))) << (2 * c)
-		}
+		widths |= uint32(bits.TrailingZeros(uint(c.Bits()/4))) << (2 * c)
 	}
 	return []string{numbers.String(), fmt.Sprintf("#define CODE_BITS(CODEC) (4u << (%#xu >> 2u * (CODEC) & 3u))\n", widths)}
 }
@@ -51,9 +49,14 @@ func cacheDispatch() []string {
 	return append(declarations, scaleFunction.dispatch("cache", codec.Where(codec.Codec.Scaled)))
 }
 
+// weightDispatch also declares the numbers of the codecs that hold only weights.
 func weightDispatch() []string {
 	codecs := codec.Where(codec.Codec.HoldsWeights)
-	return []string{includes("WEIGHT_CODECS", codecs), weightFunction.dispatch("stored", codecs)}
+	var numbers strings.Builder
+	for _, c := range codec.Where(codec.Codec.Quantized) {
+		numbers.WriteString(constant("uint", glslName(c), uint8(c)))
+	}
+	return []string{numbers.String(), includes("WEIGHT_CODECS", codecs), weightFunction.dispatch("stored", codecs)}
 }
 
 func glslName(c codec.Codec) string { return strings.ToUpper(c.String()) }

@@ -46,8 +46,12 @@ type Weights struct {
 	// Widen is the reference: it decodes whole blocks, as files hold them.
 	Widen func(dst []float32, blocks []byte)
 	// Repack, if set, puts the blocks of one row in the order that the include reads
-	// them, such as codes apart from scales for aligned loads. Both have one length.
+	// them, such as codes apart from scales for aligned loads.
 	Repack func(row, blocks []byte)
+	// PackedBytes, if set, is what Repack makes of a block, rather than BlockBytes.
+	PackedBytes int
+	// Quantize, if set, rounds values to whole blocks, as files hold them.
+	Quantize func(blocks []byte, values []float32)
 }
 
 // All returns the codecs, in the order of their numbers.
@@ -148,8 +152,22 @@ const QuadBytes = 16
 // RowBytes returns the size of a row of weights on a device, where every row
 // starts on a quad.
 func (c Codec) RowBytes(columns int) int64 {
-	return (c.Bytes(columns) + QuadBytes - 1) / QuadBytes * QuadBytes
+	return (c.packedBytes(columns) + QuadBytes - 1) / QuadBytes * QuadBytes
 }
+
+func (c Codec) packedBytes(columns int) int64 {
+	d := c.Definition()
+	if d.Weights == nil || d.Weights.PackedBytes == 0 {
+		return c.Bytes(columns)
+	}
+	return int64(columns/d.BlockElements) * int64(d.Weights.PackedBytes)
+}
+
+// Quantized reports whether c holds weights as packs of small codes with scales.
+func (c Codec) Quantized() bool { return c.HoldsWeights() && c.Definition().BlockElements > 1 }
+
+// Quantizes reports whether weights can be rounded to c on the host.
+func (c Codec) Quantizes() bool { return c.HoldsWeights() && c.Definition().Weights.Quantize != nil }
 
 // NeedsPacking reports whether [Codec.PackRows] is more than a copy.
 func (c Codec) NeedsPacking(columns int) bool {
@@ -162,7 +180,7 @@ func (c Codec) PackRows(dst, src []byte, columns int) {
 	size, repack := c.Bytes(columns), c.Definition().Weights.Repack
 	for ; len(src) > 0; dst, src = dst[c.RowBytes(columns):], src[size:] {
 		if repack != nil {
-			repack(dst[:size], src[:size])
+			repack(dst[:c.packedBytes(columns)], src[:size])
 		} else {
 			copy(dst, src[:size])
 		}

@@ -7,4 +7,18 @@ var list = [256]*Definition{
 	BF16: &bf16,
 	E4M3: &e4m3,
 	E5M2: &e5m2,
+
+	Q8_0:   &q80,
+	Q4_0:   &q40,
+	Q4_1:   &q41,
+	Q5_0:   &q50,
+	Q5_1:   &q51,
+	Q2_K:   &q2k,
+	Q3_K:   &q3k,
+	Q4_K:   &q4k,
+	Q5_K:   &q5k,
+	Q6_K:   &q6k,
+	IQ4_NL: &iq4nl,
+	IQ4_XS: &iq4xs,
+	MXFP4:  &mxfp4,
 }

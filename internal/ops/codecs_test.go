@@ -78,3 +78,34 @@ func TestMatrixThatNoKernelReadsIsRefused(t *testing.T) {
 	p.LookUp(Matrix{Parts: []*engine.Tensor{p.Floats(1, 8)}, Rows: 1, Columns: 8}, p.Rec.Input(&Indices{0}), p.Floats(1, 8))
 	assert.ErrorIs(t, p.Rec.Err(), engine.ErrUnsupported)
 }
+
+func TestCodecsMixInOneLayer(t *testing.T) {
+	const columns, tokens = 256, 2
+	dev := enginetest.Device(t)
+	chooser, err := NewChooser(dev, false)
+	require.NoError(t, err)
+	p := NewPass(chooser, testEpsilon)
+	defer func() { assert.NoError(t, p.Close()) }()
+	first, ofFirst := randomMatrix(t, dev, codec.Q4_K, 11, columns)
+	second, ofSecond := randomMatrix(t, dev, codec.Q6_K, 11, columns)
+	biases, ofBiases := random(t, dev, engine.F32, 22)
+	in, x := random(t, dev, engine.F32, tokens, columns)
+	stacked, gated := p.Floats(tokens, 22), p.Floats(tokens, 11)
+	p.Apply(&Linear{Matrix: Stack(first, second), Biases: biases}, in, stacked)
+	p.Apply(&Linear{Matrix: second, Gate: &Linear{Matrix: first, Biases: biases}}, in, gated)
+	require.NoError(t, p.Rec.Submit(t.Context()))
+	require.NoError(t, chooser.Warning())
+
+	var wantStacked, wantGated []float64
+	for token := range slices.Chunk(x, columns) {
+		both := (&reference.Linear{Weights: slices.Concat(ofFirst, ofSecond), Biases: ofBiases}).Apply(token, make([]float32, 22))
+		wantStacked = append(wantStacked, both...)
+		for row := range 11 {
+			wantGated = append(wantGated, both[row]*(both[11+row]-float64(ofBiases[11+row])))
+		}
+	}
+	assert.InDeltaSlice(t, wantStacked, enginetest.Floats(t, stacked), 1e-3)
+	for i, got := range enginetest.Floats(t, gated) {
+		assert.InEpsilon(t, wantGated[i], got, 1e-3)
+	}
+}

@@ -106,34 +106,36 @@ func floatWork(n int) int64 { return int64(n) * 4 * kernel.WorkPerByte }
 
 // Apply records out = l(in), for [tokens, l.columns] and [tokens, l.outputs()].
 func (p *Pass) Apply(l *Linear, in, out *engine.Tensor) {
-	p.Rec.Fail(checkCodec(l.Codec, l.Columns))
-	if p.Rec.Err() != nil {
-		return
+	if l.Gate != nil {
+		p.Apply(l.Gate, in, out)
 	}
-	o := productOf(l, in.Dim(0))
-	tiling, pipeline := p.kernel(o)
-	if pipeline != nil {
-		p.apply(pipeline, o.tile(tiling), l, in, out)
+	for part := range l.parts() {
+		p.Rec.Fail(checkCodec(part.codec, l.Columns))
+		if p.Rec.Err() != nil {
+			return
+		}
+		o := productOf(l, in.Dim(0))
+		o.fusion.Codec = part.codec
+		tiling, pipeline := p.kernel(o)
+		if pipeline != nil {
+			p.apply(pipeline, o.tile(tiling), l, part, in, out)
+		}
 	}
 }
 
-func (p *Pass) apply(pipeline *engine.Pipeline, t tile, l *Linear, in, out *engine.Tensor) {
+func (p *Pass) apply(pipeline *engine.Pipeline, t tile, l *Linear, part part, in, out *engine.Tensor) {
 	dev := p.Rec.Device()
 	mostRows := int64(dev.Info().Limits.Groups[1]) * int64(t.rows)
 	for firstToken, tokens := range p.tokenRuns(in.Dim(0), max(l.Columns, l.Outputs()), 2*rowGrain*int64(l.Columns)) {
-		rowWork := int64(l.Columns)*int64(tokens) + l.rowBytes()*kernel.WorkPerByte
-		partStart := 0
-		for _, part := range l.Parts {
-			for firstRow, rows := range runs(part.Dim(0), min(dev.WorkLimit()/rowWork, mostRows), rowGrain) {
-				p.Rec.Dispatch(pipeline,
-					engine.Grid{X: kernel.CeilDiv(tokens, t.tokens), Y: kernel.CeilDiv(rows, t.rows), Work: rowWork * int64(rows)},
-					engine.Bind("Weights", rowsOf(part, firstRow, rows)),
-					engine.Bind("Inputs", rowsOf(in, firstToken, tokens)), engine.Bind("Results", rowsOf(out, firstToken, tokens)),
-					kernel.Optional("Gains", l.Gains.Range()), kernel.Optional("Biases", l.Biases.Range()),
-					count("octets", l.Columns/8), l.rowQuads(), count("rows", rows), count("firstRow", partStart+firstRow),
-					count("tokens", tokens), count("outputs", l.Outputs()), engine.Float("epsilon", p.epsilon))
-			}
-			partStart += part.Dim(0)
+		rowWork := int64(l.Columns)*int64(tokens) + part.rowBytes()*kernel.WorkPerByte
+		for firstRow, rows := range runs(part.tensor.Dim(0), min(dev.WorkLimit()/rowWork, mostRows), rowGrain) {
+			p.Rec.Dispatch(pipeline,
+				engine.Grid{X: kernel.CeilDiv(tokens, t.tokens), Y: kernel.CeilDiv(rows, t.rows), Work: rowWork * int64(rows)},
+				engine.Bind("Weights", rowsOf(part.tensor, firstRow, rows)),
+				engine.Bind("Inputs", rowsOf(in, firstToken, tokens)), engine.Bind("Results", rowsOf(out, firstToken, tokens)),
+				kernel.Optional("Gains", l.Gains.Range()), kernel.Optional("Biases", l.Biases.Range()),
+				count("octets", l.Columns/8), part.rowQuads(), count("rows", rows), count("firstRow", part.firstRow+firstRow),
+				count("tokens", tokens), count("outputs", l.Outputs()), engine.Float("epsilon", p.epsilon))
 		}
 	}
 }
@@ -152,22 +154,20 @@ func (s *Indices) Fill(dst []byte) error {
 
 // LookUp records out[i] = table[entries[i]].
 func (p *Pass) LookUp(table Matrix, entries engine.Range, out *engine.Tensor) {
-	p.Rec.Fail(checkCodec(table.Codec, table.Columns))
-	_, pipeline := p.kernel(lookUp{table.Codec})
-	if pipeline == nil {
-		return
-	}
 	work := floatWork(2 * table.Columns)
-	for first, tokens := range p.tokenRuns(out.Dim(0), table.Columns, work) {
-		partStart := 0
-		for _, part := range table.Parts {
-			for firstRow, rows := range runs(part.Dim(0), partRows(part.Device(), table.Codec, table.Columns), rowGrain) {
+	for part := range table.parts() {
+		p.Rec.Fail(checkCodec(part.codec, table.Columns))
+		_, pipeline := p.kernel(lookUp{part.codec})
+		if pipeline == nil {
+			return
+		}
+		for first, tokens := range p.tokenRuns(out.Dim(0), table.Columns, work) {
+			for firstRow, rows := range runs(part.tensor.Dim(0), partRows(p.Rec.Device(), part.codec, table.Columns), rowGrain) {
 				p.Rec.Dispatch(pipeline, engine.Grid{X: kernel.CeilDiv(table.Columns/8, embedWidth), Y: tokens, Work: work * int64(tokens)},
-					engine.Bind("Weights", rowsOf(part, firstRow, rows)), engine.Bind("Entries", entries),
+					engine.Bind("Weights", rowsOf(part.tensor, firstRow, rows)), engine.Bind("Entries", entries),
 					engine.Bind("Results", rowsOf(out, first, tokens)),
-					count("octets", table.Columns/8), table.rowQuads(), count("rows", rows), count("firstRow", partStart+firstRow), count("firstEntry", first))
+					count("octets", table.Columns/8), part.rowQuads(), count("rows", rows), count("firstRow", part.firstRow+firstRow), count("firstEntry", first))
 			}
-			partStart += part.Dim(0)
 		}
 	}
 }

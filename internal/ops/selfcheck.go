@@ -149,7 +149,7 @@ func (o product) check(s *sample) {
 	if f.Bias {
 		want.Biases = s.normals(1, rows)
 	}
-	l := &Linear{matrix, s.tensor(want.Gains, 1), s.tensor(want.Biases, 1), f.Activation, f.Gated, f.Residual}
+	l := &Linear{Matrix: matrix, Gains: s.tensor(want.Gains, 1), Biases: s.tensor(want.Biases, 1), Gated: f.Gated}
 	if s.Rec.Err() != nil {
 		return
 	}
@@ -158,11 +158,18 @@ func (o product) check(s *sample) {
 	for token := range tokens {
 		results = append(results, want.Apply(x[token*columns:][:columns], before[token*l.Outputs():][:l.Outputs()])...)
 	}
+	if f.Multiply {
+		for i := range results {
+			results[i] *= float64(before[i])
+		}
+	}
 
 	in, out := s.tensor(x, tokens), s.tensor(before, tokens)
 	_, pipeline := s.kernel(o)
 	if pipeline != nil {
-		s.apply(pipeline, t, l, in, out)
+		for part := range l.parts() {
+			s.apply(pipeline, t, l, part, in, out)
+		}
 	}
 	tolerance := floatTolerance
 	if s.tiling.loadOf(o.tokens) == OnMatrices {

@@ -27,6 +27,7 @@ type fusionSpec struct {
 	Activation Activation `glsl:"ACTIVATION"`
 	Gated      bool       `glsl:"GATED"`
 	Residual   bool       `glsl:"RESIDUAL"`
+	Multiply   bool       `glsl:"MULTIPLY"`
 }
 
 // lanesSpec holds those of glsl/shared/lanes.glsl.
@@ -107,7 +108,7 @@ type product struct {
 }
 
 func productOf(l *Linear, tokens int) product {
-	return product{fusionSpec{weightsSpec{Codec: l.Codec}, l.Gains != nil, l.Biases != nil, l.Activation, l.Gated, l.Residual}, tokens, l.Columns}
+	return product{fusionSpec{weightsSpec{Codec: l.Codec}, l.Gains != nil, l.Biases != nil, l.Activation, l.Gated, l.Residual, l.Gate != nil}, tokens, l.Columns}
 }
 
 func (o product) tile(t Tiling) tile {

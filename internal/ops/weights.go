@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"slices"
 
 	"github.com/vkattn/vkattn/engine"
@@ -29,19 +30,59 @@ const (
 // A Matrix is a row-major table of weights, in parts that a device can bind. A
 // part's first axis counts its rows.
 type Matrix struct {
-	Codec         codec.Codec
+	Codec         codec.Codec // of a [Stack], that of its first rows
 	Parts         []*engine.Tensor
 	Rows, Columns int
+
+	codecs []codec.Codec // of each part of a Stack
 }
+
+// Stack returns the rows of matrices that have the same columns, in any codecs, as
+// one matrix. It shares their parts, and cannot be [Linear.Gated].
+func Stack(matrices ...Matrix) Matrix {
+	stack := Matrix{Codec: matrices[0].Codec, Columns: matrices[0].Columns}
+	for _, m := range matrices {
+		for part := range m.parts() {
+			stack.Parts, stack.codecs = append(stack.Parts, part.tensor), append(stack.codecs, part.codec)
+		}
+		stack.Rows += m.Rows
+	}
+	return stack
+}
+
+// A part is some rows of a matrix, in one tensor and one codec.
+type part struct {
+	tensor   *engine.Tensor
+	codec    codec.Codec
+	firstRow int
+}
+
+func (m Matrix) parts() iter.Seq[part] {
+	return func(yield func(part) bool) {
+		p := part{codec: m.Codec}
+		for i, tensor := range m.Parts {
+			p.tensor = tensor
+			if m.codecs != nil {
+				p.codec = m.codecs[i]
+			}
+			if !yield(p) {
+				return
+			}
+			p.firstRow += tensor.Dim(0)
+		}
+	}
+}
+
+func (p part) rowBytes() int64 { return p.tensor.Bytes() / int64(p.tensor.Dim(0)) }
+
+func (p part) rowQuads() engine.Arg { return count("rowQuads", int(p.rowBytes()/codec.QuadBytes)) }
 
 // MatrixOf returns an f32, f16 or bf16 tensor of rank 2 as a matrix.
 func MatrixOf(t *engine.Tensor) Matrix {
-	return Matrix{codec.Codec(t.Type()), []*engine.Tensor{t}, t.Dim(0), t.Dim(1)}
+	return Matrix{Codec: codec.Codec(t.Type()), Parts: []*engine.Tensor{t}, Rows: t.Dim(0), Columns: t.Dim(1)}
 }
 
 func (m Matrix) rowBytes() int64 { return m.Codec.RowBytes(m.Columns) }
-
-func (m Matrix) rowQuads() engine.Arg { return count("rowQuads", int(m.rowBytes()/codec.QuadBytes)) }
 
 // checkCodec checks that kernels can read rows of that many columns in c.
 func checkCodec(c codec.Codec, columns int) error {
@@ -62,6 +103,9 @@ type Linear struct {
 	Activation Activation
 	Gated      bool // rows alternate: a gate, then what it multiplies
 	Residual   bool // the result is added to the output
+	// Gate, if set, is a layer over the same input, whose results multiply these. It
+	// stands in for Gated where the codecs differ. Neither layer may be Residual.
+	Gate *Linear
 }
 
 // Outputs returns how many values the layer gives for a token.
