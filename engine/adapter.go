@@ -81,7 +81,7 @@ func (a *adapter) queryProperties() {
 	if a.has("VK_KHR_driver_properties", vk.Version12) {
 		vk.Chain(&head.PNext, &a.driver, vk.StructureTypePhysicalDeviceDriverProperties)
 	}
-	if a.has("VK_KHR_shader_integer_dot_product", vk.Version13) {
+	if a.has(dotProductExtension, vk.Version13) {
 		vk.Chain(&head.PNext, &a.dots, vk.StructureTypePhysicalDeviceShaderIntegerDotProductProperties)
 	}
 	if a.has("VK_AMD_shader_core_properties", neverCore) {
@@ -216,6 +216,8 @@ func (a *adapter) info(e Enabled) Info {
 			Addresses:       e.BufferDeviceAddress,
 			Int64:           e.ShaderInt64,
 			Float16:         e.ShaderFloat16 && e.StorageBuffer16BitAccess,
+			IntegerDots:     e.ShaderIntegerDotProduct,
+			FastIntegerDots: e.ShaderIntegerDotProduct && a.dots.IntegerDotProduct4x8BitPackedSignedAccelerated != 0,
 			Statistics:      e.PipelineExecutableInfo,
 		},
 	}

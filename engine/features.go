@@ -18,12 +18,14 @@ type Enabled struct {
 	BufferDeviceAddress                             bool // 1.2 or VK_KHR_buffer_device_address
 	VulkanMemoryModel, VulkanMemoryModelDeviceScope bool // 1.2 or VK_KHR_vulkan_memory_model
 	SubgroupSizeControl, ComputeFullSubgroups       bool // 1.3 or VK_EXT_subgroup_size_control
+	ShaderIntegerDotProduct                         bool // 1.3 or VK_KHR_shader_integer_dot_product
 	CooperativeMatrix                               bool // VK_KHR_cooperative_matrix
 	PipelineExecutableInfo                          bool // VK_KHR_pipeline_executable_properties
 }
 
 const (
 	sizeControlExtension = "VK_EXT_subgroup_size_control"
+	dotProductExtension  = "VK_KHR_shader_integer_dot_product"
 	portabilitySubset    = "VK_KHR_portability_subset"
 	neverCore            = ^uint32(0)
 )
@@ -56,6 +58,7 @@ func (e *Enabled) groups() (*vk.PhysicalDeviceFeatures2, []featureGroup) {
 		address vk.PhysicalDeviceBufferDeviceAddressFeatures
 		model   vk.PhysicalDeviceVulkanMemoryModelFeatures
 		size    vk.PhysicalDeviceSubgroupSizeControlFeatures
+		dots    vk.PhysicalDeviceShaderIntegerDotProductFeatures
 		matrix  vk.PhysicalDeviceCooperativeMatrixFeaturesKHR
 		stats   vk.PhysicalDevicePipelineExecutablePropertiesFeaturesKHR
 	)
@@ -84,6 +87,10 @@ func (e *Enabled) groups() (*vk.PhysicalDeviceFeatures2, []featureGroup) {
 			linker(head, &size, vk.StructureTypePhysicalDeviceSubgroupSizeControlFeatures), []featureBit{
 				{"SubgroupSizeControl", &e.SubgroupSizeControl, &size.SubgroupSizeControl},
 				{"ComputeFullSubgroups", &e.ComputeFullSubgroups, &size.ComputeFullSubgroups},
+			}},
+		{dotProductExtension, vk.Version13,
+			linker(head, &dots, vk.StructureTypePhysicalDeviceShaderIntegerDotProductFeatures), []featureBit{
+				{"ShaderIntegerDotProduct", &e.ShaderIntegerDotProduct, &dots.ShaderIntegerDotProduct},
 			}},
 		{"VK_KHR_cooperative_matrix", neverCore,
 			linker(head, &matrix, vk.StructureTypePhysicalDeviceCooperativeMatrixFeaturesKHR), []featureBit{

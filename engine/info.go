@@ -77,6 +77,9 @@ type Features struct {
 	Int64 bool
 	// Float16 means f16 arithmetic and 16-bit access to storage buffers.
 	Float16 bool
+	// IntegerDots means dot products of four bytes that are packed in a word, and
+	// FastIntegerDots that the hardware has an instruction for the signed one.
+	IntegerDots, FastIntegerDots bool
 	// Matrices lists the cooperative matrices of subgroup scope that multiply f16 by f16 and add to f32.
 	Matrices []MatrixShape
 	// Texels means that a shader may declare a binding as a readonly rgba32ui uimageBuffer. It is

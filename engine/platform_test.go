@@ -104,6 +104,29 @@ func TestRadeonsThatListMatricesWithoutHardware(t *testing.T) {
 	}
 }
 
+func TestIntegerDotsAreUsedWhereTheyAreFast(t *testing.T) {
+	for name, c := range map[string]struct {
+		options                            engine.Options
+		accelerated, wantEnabled, wantUsed bool
+	}{
+		"in hardware":             {engine.Options{}, true, true, true},
+		"emulated":                {engine.Options{}, false, true, false},
+		"baseline":                {engine.Options{Baseline: true}, true, false, false},
+		"as a card that has them": {engine.Options{As: "rtx4090"}, false, true, true},
+		"as a card without":       {engine.Options{As: "rx580"}, true, true, false},
+	} {
+		t.Setenv("VKATTN_AS", "")
+		fast := withChained(vk.StructureTypePhysicalDeviceShaderIntegerDotProductProperties, func(p *vk.PhysicalDeviceShaderIntegerDotProductProperties) {
+			p.IntegerDotProduct4x8BitPackedSignedAccelerated = vk.BoolOf(c.accelerated)
+		})
+		dev := openFake(t, c.options, stack(fast, asGPU(discrete, profile.AMD, driverRADV), richDriver))
+		host, _ := dev.AsHost()
+		assert.Equal(t, c.wantEnabled, host.Enabled.ShaderIntegerDotProduct, name)
+		assert.Equal(t, c.wantEnabled, dev.Info().Features.IntegerDots, name)
+		assert.Equal(t, c.wantUsed, profile.ForInfo(dev.Info()).IntegerDots, name)
+	}
+}
+
 // No CPU driver moves a load past a barrier, so this reads the code that a driver gets.
 func TestMergeDeclaresTheMemoryThatItMayAlias(t *testing.T) {
 	const opName, opMemberDecorate, coherent, nonWritable = 5, 72, 23, 24

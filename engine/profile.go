@@ -34,7 +34,7 @@ func (i *Info) hardware() profile.Hardware {
 	f, l := &i.Features, &i.Limits
 	h := profile.Hardware{
 		Kind: profile.Kind(i.Kind), Vendor: i.VendorID, Driver: i.DriverID, DriverVersion: i.DriverVersion, ComputeUnits: i.ComputeUnits,
-		Addresses: f.Addresses, Texels: f.Texels,
+		Addresses: f.Addresses, Texels: f.Texels, Dots: f.IntegerDots, FastDots: f.FastIntegerDots,
 		Limits: profile.Limits{SharedBytes: l.SharedBytes, WorkgroupSize: l.WorkgroupSize, BindingBytes: l.BindingBytes, Groups: l.Groups},
 	}
 	if f.Shuffle {

@@ -182,6 +182,10 @@ func (d *Device) capability(c uint32) (name string, enabled bool) {
 		return "VulkanMemoryModelDeviceScope", e.VulkanMemoryModelDeviceScope
 	case 5347:
 		return "PhysicalStorageBufferAddresses", e.BufferDeviceAddress
+	case 6018:
+		return "DotProductInput4x8BitPacked", e.ShaderIntegerDotProduct
+	case 6019:
+		return "DotProduct", e.ShaderIntegerDotProduct
 	case 6022:
 		return "CooperativeMatrixKHR", e.CooperativeMatrix
 	default:

@@ -48,7 +48,9 @@ type Hardware struct {
 	Matrices  []Matrix
 	Addresses bool // of buffers
 	Texels    bool // are offered
-	Limits    Limits
+	// Dots means that shaders may use integer dot products, and FastDots that those are one instruction.
+	Dots, FastDots bool
+	Limits         Limits
 
 	bandwidth float64 // of a named card's memory, in bytes a second, as its maker gives it
 }
@@ -89,12 +91,12 @@ func cardLimits(sharedKiB int) Limits {
 var cards = map[string]Hardware{
 	"rtx4090": {
 		Kind: Discrete, Vendor: NVIDIA, bandwidth: 1008e9,
-		ComputeUnits: 128, Subgroups: LaneRange{32, 32}, Limits: cardLimits(48), Addresses: true,
+		ComputeUnits: 128, Subgroups: LaneRange{32, 32}, Limits: cardLimits(48), Addresses: true, Dots: true, FastDots: true,
 		Matrices: []Matrix{{16, 16, 16}, {16, 8, 16}, {16, 8, 8}},
 	},
 	"rx7900": {
 		Kind: Discrete, Vendor: AMD, bandwidth: 960e9,
-		ComputeUnits: 96, Subgroups: LaneRange{32, 64}, Limits: cardLimits(64), Addresses: true,
+		ComputeUnits: 96, Subgroups: LaneRange{32, 64}, Limits: cardLimits(64), Addresses: true, Dots: true, FastDots: true,
 		Matrices: []Matrix{{16, 16, 16}},
 	},
 	"rx580": {
@@ -103,12 +105,12 @@ var cards = map[string]Hardware{
 	},
 	"radeon780m": {
 		Kind: Integrated, Vendor: AMD, bandwidth: 90e9,
-		ComputeUnits: 12, Subgroups: LaneRange{32, 64}, Limits: cardLimits(64), Addresses: true,
+		ComputeUnits: 12, Subgroups: LaneRange{32, 64}, Limits: cardLimits(64), Addresses: true, Dots: true, FastDots: true,
 		Matrices: []Matrix{{16, 16, 16}},
 	},
 	"a770": {
 		Kind: Discrete, Vendor: Intel, bandwidth: 560e9,
-		Subgroups: LaneRange{8, 32}, Limits: cardLimits(64), Addresses: true,
+		Subgroups: LaneRange{8, 32}, Limits: cardLimits(64), Addresses: true, Dots: true, FastDots: true,
 		Matrices: []Matrix{{8, 8, 16}},
 	},
 	"m2": {

@@ -37,6 +37,9 @@ type Profile struct {
 	Matrices Matrices
 	// Addresses means that kernels may reach buffers by address.
 	Addresses bool
+	// IntegerDots means that kernels should multiply bytes by signed packed dot products,
+	// dotPacked4x8EXT(int, int), where the precision allows.
+	IntegerDots bool
 	// Texels means that kernels read keys, values and weights as texels.
 	Texels bool
 
@@ -78,9 +81,10 @@ func New(device Hardware, card string) Profile {
 	p := Profile{
 		Card: card, Limits: target.Limits.within(device.Limits),
 		Lanes: bestLanes(target), Subgroups: target.Subgroups, DeviceSubgroups: device.Subgroups,
-		Matrices:  matricesOf(target, device),
-		Addresses: target.Addresses && device.Addresses,
-		WorkRate:  workRate(target.Kind), Quirks: QuirksOf(device),
+		Matrices:    matricesOf(target, device),
+		Addresses:   target.Addresses && device.Addresses,
+		IntegerDots: target.FastDots && device.Dots,
+		WorkRate:    workRate(target.Kind), Quirks: QuirksOf(device),
 	}
 	p.LastCacheBytes = lastCache(target.Kind, card)
 	p.Rates = ownRates(device.Kind)

@@ -11,6 +11,7 @@ const (
 	StructureTypePhysicalDeviceSubgroupSizeControlProperties           = 1000225000
 	StructureTypePhysicalDeviceShaderCorePropertiesAMD                 = 1000185000
 	StructureTypePhysicalDeviceShaderSmBuiltinsPropertiesNV            = 1000154001
+	StructureTypePhysicalDeviceShaderIntegerDotProductFeatures         = 1000280000
 	StructureTypePhysicalDeviceShaderIntegerDotProductProperties       = 1000280001
 	StructureTypePhysicalDeviceMemoryProperties2                       = 1000059006
 	StructureTypePhysicalDeviceMemoryBudgetPropertiesEXT               = 1000237000

@@ -158,6 +158,12 @@ type (
 		ComputeFullSubgroups Bool
 	}
 
+	PhysicalDeviceShaderIntegerDotProductFeatures struct {
+		SType                   uint32
+		PNext                   unsafe.Pointer
+		ShaderIntegerDotProduct Bool
+	}
+
 	PhysicalDeviceVulkanMemoryModelFeatures struct {
 		SType                                         uint32
 		PNext                                         unsafe.Pointer

@@ -87,6 +87,8 @@ VkResult host_create_device(Host *h, const char **extensions, uint32_t count, Fe
   chain(&info, f.size_control || f.full_subgroups, &(VkPhysicalDeviceSubgroupSizeControlFeatures){
       .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_FEATURES,
       .subgroupSizeControl = f.size_control, .computeFullSubgroups = f.full_subgroups});
+  chain(&info, f.dots, &(VkPhysicalDeviceShaderIntegerDotProductFeatures){
+      .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_FEATURES, .shaderIntegerDotProduct = true});
 #ifdef VK_KHR_cooperative_matrix
   chain(&info, f.matrices, &(VkPhysicalDeviceCooperativeMatrixFeaturesKHR){
       .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_FEATURES_KHR, .cooperativeMatrix = true});

@@ -84,7 +84,7 @@ func (h *Host) createDevice() error {
 		addresses:    C.bool(e.BufferDeviceAddress),
 		memory_model: C.bool(e.VulkanMemoryModel), device_scope: C.bool(e.VulkanMemoryModelDeviceScope),
 		size_control: C.bool(e.SubgroupSizeControl), full_subgroups: C.bool(e.ComputeFullSubgroups),
-		matrices: C.bool(e.CooperativeMatrix),
+		dots: C.bool(e.ShaderIntegerDotProduct), matrices: C.bool(e.CooperativeMatrix),
 	}))
 }
 

@@ -65,7 +65,7 @@ typedef struct {
 
 typedef struct {
   bool int64, int16, storage16, float16, addresses, memory_model, device_scope;
-  bool size_control, full_subgroups, matrices;
+  bool size_control, full_subgroups, dots, matrices;
 } Features;
 
 // A MappedBuffer is coherent, and mapped for as long as it lives.
