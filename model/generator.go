@@ -72,6 +72,8 @@ type Generator struct {
 	wake       chan struct{}
 	stop       context.CancelCauseFunc
 	stopped    chan struct{}
+	automata   automata
+	keepers    keepers
 
 	// The scheduler's own.
 	runner *network.Runner
@@ -184,8 +186,12 @@ func (g *Generator) Submit(ctx context.Context, requests ...Request) ([]*Stream,
 
 // start queues requests. Text says whether anyone will read their events' text.
 func (g *Generator) start(ctx context.Context, requests []Request, text bool) ([]*Stream, error) {
+	constraints := make([]constraint, len(requests))
 	for i := range requests {
 		err := g.check(&requests[i])
+		if err == nil {
+			constraints[i], err = g.newConstraint(&requests[i])
+		}
 		if err != nil && len(requests) > 1 {
 			return nil, fmt.Errorf("request %d of %d: %w", i+1, len(requests), err)
 		} else if err != nil {
@@ -195,7 +201,7 @@ func (g *Generator) start(ctx context.Context, requests []Request, text bool) ([
 	jobs, streams := make([]*job, len(requests)), make([]*Stream, len(requests))
 	for i, r := range requests {
 		jobs[i] = g.newJob(ctx, r, text)
-		streams[i] = jobs[i].Stream
+		jobs[i].constraint, streams[i] = constraints[i], jobs[i].Stream
 	}
 	if err := g.enqueue(jobs...); err != nil {
 		return nil, err

@@ -37,6 +37,7 @@ type job struct {
 
 	random     *rand.Rand
 	constraint constraint // may be nil
+	keeper     *keeper    // if set, it lends the first sequence, and gets the last one back
 	// With one of these, no token is drawn.
 	search  *beamSearch
 	targets []int32 // to score, one after each token of the line
@@ -75,6 +76,10 @@ func (j *job) generated() []int32 { return j.lines.ids[0][j.start:] }
 
 // acquire gives the job its first sequence, with whatever prefix the cache has.
 func (j *job) acquire(ctx context.Context, runner *network.Runner) error {
+	if seq := j.keeper.lend(); seq != nil {
+		j.lines.begin(seq)
+		return nil
+	}
 	known := j.lines.common() - 1 // one is left to compute
 	if j.targets != nil {
 		known = len(j.scores)
@@ -222,4 +227,9 @@ func (j *job) advanceBeams(step *network.Runner, first int) (done bool, err erro
 }
 
 // end tells the reader that the job is over.
-func (j *job) end(err error) { j.Stream.end(j.fresh, err) }
+func (j *job) end(err error) {
+	j.Stream.end(j.fresh, err)
+	if j.keeper != nil {
+		signal(j.keeper.ended)
+	}
+}

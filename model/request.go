@@ -70,6 +70,13 @@ type Request struct {
 	// [GeneratorConfig.Tokenizer].
 	Chat bool
 
+	// Schema, a JSON Schema, allows only tokens that lead to JSON which satisfies it, and Choices
+	// only those that spell one of these texts. The text is whole unless the request ends with
+	// [FinishLength] or [FinishContext]. They need [GeneratorConfig.Tokenizer], and exclude each
+	// other, Stop and Beams. docs/generator.md lists the keywords; see also [CheckSchema].
+	Schema  []byte
+	Choices []string
+
 	// LogProbs gives each [Event] its token's log-probability. Alternatives, up to
 	// [MaxAlternatives], gives it that and so many of the likeliest tokens.
 	LogProbs     bool
@@ -79,7 +86,7 @@ type Request struct {
 // clone returns a request that shares no memory with r.
 func (r Request) clone() Request {
 	r.Prompt, r.StopTokens, r.Stop = slices.Clone(r.Prompt), slices.Clone(r.StopTokens), slices.Clone(r.Stop)
-	r.LogitBias = maps.Clone(r.LogitBias)
+	r.LogitBias, r.Schema, r.Choices = maps.Clone(r.LogitBias), slices.Clone(r.Schema), slices.Clone(r.Choices)
 	return r
 }
 

@@ -59,6 +59,7 @@ func (g *Generator) dropRunning(reason func(*job) error) {
 
 // finish frees a running job's blocks, and then tells its reader.
 func (g *Generator) finish(j *job, err error) {
+	j.keeper.takeBack(&j.lines)
 	j.lines.release()
 	g.mu.Lock()
 	g.running = slices.DeleteFunc(g.running, func(other *job) bool { return other == j })
@@ -172,6 +173,7 @@ func (g *Generator) reserve(ctx context.Context) error {
 		switch {
 		case !errors.Is(err, paged.ErrOutOfBlocks):
 			return err
+		case g.keepers.evict(len(g.running) == 1):
 		case len(g.running) > 1:
 			g.preempt()
 		case step.Tokens() > step.Sequences():

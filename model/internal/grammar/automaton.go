@@ -8,7 +8,7 @@ import (
 )
 
 // maxAutomatonBytes is roughly how much an automaton remembers before it starts afresh.
-const maxAutomatonBytes = 32 << 20
+const maxAutomatonBytes = 16 << 20
 
 // An Automaton holds what has been worked out for a grammar and a vocabulary. Goroutines may share it.
 type Automaton struct {

@@ -312,7 +312,7 @@ func TestMemoryStaysWithinTheBudget(t *testing.T) {
 
 func TestChoices(t *testing.T) {
 	choices := []string{"a", "abc", " the end", "日本"}
-	g, err := Choices(choices)
+	g, err := Choices(choices, false)
 	require.NoError(t, err)
 	a, random := NewAutomaton(g, vocabulary), rand.New(rand.NewPCG(1, 2))
 	var texts []string
@@ -324,7 +324,7 @@ func TestChoices(t *testing.T) {
 	assert.ElementsMatch(t, choices, slices.Compact(texts))
 
 	for _, bad := range [][]string{nil, {"a", ""}, {"\xff"}} {
-		_, err = Choices(bad)
+		_, err = Choices(bad, false)
 		assert.ErrorContains(t, err, "choice")
 	}
 	m := NewAutomaton(g, NewVocabulary([]string{"x"})).Start()

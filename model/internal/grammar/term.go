@@ -68,8 +68,9 @@ func oneByteOf(set string) *term {
 	return t
 }
 
-// Choices returns the grammar of exactly these texts.
-func Choices(texts []string) (*Grammar, error) {
+// Choices returns the grammar of exactly these texts. Spaced is for a decoder that drops
+// a space at the start: a text may then have one more, and must if it starts with its own.
+func Choices(texts []string, spaced bool) (*Grammar, error) {
 	if len(texts) == 0 {
 		return nil, errors.New("the list of choices is empty")
 	}
@@ -78,7 +79,12 @@ func Choices(texts []string) (*Grammar, error) {
 		if s == "" || !utf8.ValidString(s) {
 			return nil, fmt.Errorf("choice %d is %q, want some text in UTF-8", i+1, s)
 		}
-		root.parts = append(root.parts, text(s))
+		if spaced {
+			root.parts = append(root.parts, text(" "+s))
+		}
+		if !spaced || s[0] != ' ' {
+			root.parts = append(root.parts, text(s))
+		}
 	}
 	return &Grammar{root}, nil
 }

@@ -11,6 +11,14 @@ type Mask []uint32
 
 func (m Mask) set(id int32) { m[id/32] |= 1 << (id % 32) }
 
+// Put sets or clears a token's bit.
+func (m Mask) Put(id int32, allowed bool) {
+	m[id/32] &^= 1 << (id % 32)
+	if allowed {
+		m.set(id)
+	}
+}
+
 // Has reports whether the token's bit is set.
 func (m Mask) Has(id int32) bool { return m[id/32]>>(id%32)&1 != 0 }
 
