@@ -3,6 +3,8 @@ package attention
 import (
 	"math"
 	"math/bits"
+
+	"github.com/vkattn/vkattn/paged"
 )
 
 // defaultSlopes returns the ALiBi paper's slopes: a geometric series for the
@@ -26,6 +28,22 @@ func (r RoPE) freqs() []float64 {
 		freqs[i] = math.Pow(r.Theta, -2*float64(i)/float64(r.Dim))
 	}
 	return freqs
+}
+
+// Rotation describes how the attention rotates its keys, for [paged.Sequence.Drop].
+// Pass the Args.InvFreqs that its calls get, or nil. It is zero without RoPE.
+func (a *Attention) Rotation(invFreqs []float32) paged.Rotation {
+	if !a.config.rotates() {
+		return paged.Rotation{}
+	}
+	freqs := a.config.RoPE.freqs()
+	if invFreqs != nil {
+		freqs = freqs[:0]
+	}
+	for _, freq := range invFreqs {
+		freqs = append(freqs, float64(freq))
+	}
+	return paged.Rotation{Freqs: freqs, Interleaved: a.formula.Rotary.Interleaved, Offsets: true}
 }
 
 // sideBuckets is the number of buckets for one direction.

@@ -33,6 +33,9 @@ type GeneratorConfig struct {
 	// Blocks is the size of the cache's pool, or Bytes its budget. By default it holds 8,192 tokens.
 	Blocks int
 	Bytes  int64
+	// HostBytes, if set, is a budget of host memory for the prompts that the pool evicts.
+	// Bringing one back from there is much faster than computing it again.
+	HostBytes int64
 	// StepTokens is the most tokens in one step, up to 16,384; 256 by default. A longer prompt
 	// goes in chunks, and the requests that are decoding get a token with each. The
 	// activations take memory in proportion to it.
@@ -101,6 +104,7 @@ func (m *Model) NewGenerator(config GeneratorConfig) (*Generator, error) {
 	pool := paged.Config{
 		Layers: n.Layers, KVHeads: n.Heads.KV, HeadDim: n.Heads.Dim, Windows: n.Windows,
 		Type: config.CacheType, BlockSize: cmp.Or(config.BlockSize, defaultBlockSize), Blocks: config.Blocks, Bytes: config.Bytes,
+		HostBytes: config.HostBytes, Identity: n.Identity,
 	}
 	if pool.Blocks == 0 && pool.Bytes == 0 {
 		pool.Blocks = kernel.CeilDiv(defaultCacheTokens, max(pool.BlockSize, 1))

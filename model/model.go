@@ -37,6 +37,9 @@ type Info struct {
 	Vocabulary     int   // token ids are below it
 	Context        int   // the most tokens of a sequence
 	WeightBytes    int64 // on the device
+	// Identity is the same wherever these weights and settings are loaded, and differs for
+	// any other fine-tune. Generators refuse what was saved under another.
+	Identity string
 }
 
 // Options adjust [Load]. The zero value is ready to use. It is plain data.
@@ -63,7 +66,10 @@ func Load(ctx context.Context, dev *engine.Device, dir string, o Options) (*Mode
 // Info describes the model.
 func (m *Model) Info() Info {
 	n := m.network
-	return Info{Architecture: n.Family, EncoderDecoder: n.Answers(), Vocabulary: n.Vocabulary, Context: n.Context, WeightBytes: n.WeightBytes}
+	return Info{
+		Architecture: n.Family, EncoderDecoder: n.Answers(), Vocabulary: n.Vocabulary, Context: n.Context,
+		WeightBytes: n.WeightBytes, Identity: n.Identity,
+	}
 }
 
 // Warning returns nil, or says that the weights hold more than the config describes,

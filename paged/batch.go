@@ -70,8 +70,12 @@ func (b *Batch) Append(extents ...Extent) error {
 	if err := c.usable(); err != nil {
 		return err
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	return c.taking(func() error { return b.begin(extents) })
+}
+
+// begin is Append under the cache's lock.
+func (b *Batch) begin(extents []Extent) error {
+	c := b.cache
 	b.requests = b.requests[:0]
 	for i, e := range extents {
 		if err := c.checkExtent(e); err != nil {

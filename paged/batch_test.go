@@ -74,7 +74,7 @@ func TestBadWrites(t *testing.T) {
 	batch, err := f.Append(f.NewSequence().Tokens(2))
 	require.NoError(t, err)
 	k, v := f.dense(0, []int32{8, 9})
-	farK, _ := far.empty(2)
+	farK, _ := far.empty(0, 2)
 	ints := enginetest.Tensor(t, f.dev, engine.I32, nil, 2, 2, 11)
 	layer := f.Layer(0)
 	type rec = *engine.Recording
@@ -123,7 +123,7 @@ func TestRecordingFollowsItsBatch(t *testing.T) {
 	extents := []paged.Extent{a.Tokens(1), b.Tokens(1)}
 	batch, err := f.Append(extents...)
 	require.NoError(t, err)
-	k, v := f.empty(2)
+	k, v := f.empty(0, 2)
 	rec := f.dev.Record()
 	defer func() { require.NoError(t, rec.Close()) }()
 	f.Layer(0).Write(rec, batch, k, v)

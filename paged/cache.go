@@ -23,6 +23,7 @@ type Cache struct {
 	groupOf []int           // per layer
 	outside []outsideWrites // per layer
 	spares  spareStates
+	host    *hostTier // nil without one
 	closed  atomic.Bool
 
 	mu      sync.Mutex // guards the fields below, every sequence and every ledger
@@ -75,7 +76,10 @@ func (c *Cache) allocate() error {
 	}
 	var err error
 	c.manager, err = blocks.New(c.config.BlockSize, c.groups)
-	return translate(err)
+	if err != nil || c.config.HostBytes == 0 {
+		return translate(err)
+	}
+	return c.openHostTier()
 }
 
 func (c *Cache) usable() error {
@@ -127,6 +131,10 @@ type Stats struct {
 	TotalBytes, UsedBytes, CachedBytes int64 // over all layers
 
 	LookedUp, Hit int64 // tokens given to Match, and found by it
+
+	HostBlocks int   // kept in the host tier, perhaps as well as in a pool
+	HostBytes  int64 // their size
+	Reloaded   int64 // blocks that Match has brought back from there
 }
 
 // HitRate returns the share of the tokens given to Match that were found, or 0
@@ -139,6 +147,7 @@ func (c *Cache) Stats() Stats {
 	defer c.mu.Unlock()
 	m := c.manager.Stats()
 	s := Stats{Total: m.Total, Used: m.Used, Shared: m.Shared, Cached: m.Cached, Free: m.Free, LookedUp: m.LookedUp, Hit: m.Hit}
+	s.HostBlocks, s.HostBytes, s.Reloaded = m.Host.Blocks, m.Host.Bytes, m.Host.Reloaded
 	for _, layer := range c.storing {
 		u, blockBytes := c.manager.Usage(c.groupOf[layer]), c.stores[layer].Format().BlockBytes()
 		s.TotalBytes += int64(u.Total) * blockBytes
@@ -161,14 +170,19 @@ func (c *Cache) NewSequence() *Sequence {
 //
 // Only blocks written under the same namespace are found. Use one namespace for
 // each adapter, tenant or whatever else changes the keys of the same ids.
+//
+// It waits for blocks to come back from the host tier, as many as the pool has room for.
 func (c *Cache) Match(namespace string, ids []int32) *Sequence {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return &Sequence{c, c.manager.Match(namespace, ids)}
+	s := &Sequence{cache: c}
+	_ = c.taking(func() error {
+		s.list = c.manager.Match(namespace, ids)
+		return nil
+	})
+	return s
 }
 
-// Evict frees every block that is kept only for Match. The cache does this by
-// itself, a block at a time, when it needs room.
+// Evict frees every block that is kept only for Match, in the host tier too. The cache
+// evicts by itself, a block at a time, when it needs room.
 func (c *Cache) Evict() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -209,6 +223,9 @@ func (c *Cache) Close() error {
 		return nil
 	}
 	var errs []error
+	if c.host != nil {
+		errs = append(errs, c.host.close())
+	}
 	for layer, store := range c.stores {
 		if !c.config.layer(layer).Reads {
 			errs = append(errs, store.Close())

@@ -180,7 +180,7 @@ func TestWindowKeepsMemoryFlat(t *testing.T) {
 	f.expect(seq, count(0, 40)...)
 	assert.Equal(t, []int{8, 40, 0}, []int{seq.Held(0), seq.Held(1), seq.Held(2)})
 
-	k, v := f.empty(9)
+	k, v := f.empty(0, 9)
 	require.ErrorIs(t, f.submit(func(rec *engine.Recording) { seq.Export(rec, 0, k, v) }), paged.ErrReleased)
 	_, err := f.Append(seq.Tokens(0).Queries(4))
 	require.ErrorIs(t, err, paged.ErrReleased)
@@ -233,7 +233,7 @@ func TestClosedCache(t *testing.T) {
 	f := newFixture(t, small(2))
 	seq := f.sequence(1)
 	batch := f.begin([]int32{2}, f.NewSequence().Tokens(1))
-	k, v := f.empty(1)
+	k, v := f.empty(0, 1)
 	require.NoError(t, f.Close())
 	_, appendErr := f.Append(seq.Tokens(1))
 	_, forkErr := seq.Fork()

@@ -25,7 +25,7 @@ func TestEveryCodecRoundsAsItsReference(t *testing.T) {
 			config.Layers, config.Type = 1, engine.DType(c)
 			f := newFixture(t, config)
 			source := rand.New(rand.NewPCG(uint64(c), 0))
-			k, v := f.empty(tokens)
+			k, v := f.empty(0, tokens)
 			var want [][]float32
 			for _, tensor := range []*engine.Tensor{k, v} {
 				values := make([]float32, tensor.Len())
@@ -38,7 +38,7 @@ func TestEveryCodecRoundsAsItsReference(t *testing.T) {
 			seq, err := f.Import(t.Context(), tokens, []*engine.Tensor{k}, []*engine.Tensor{v})
 			require.NoError(t, err)
 			check := func() {
-				k, v := f.empty(tokens)
+				k, v := f.empty(0, tokens)
 				require.NoError(t, f.submit(func(rec *engine.Recording) { seq.Export(rec, 0, k, v) }))
 				f.equal(want[0], enginetest.Floats(t, k))
 				f.equal(want[1], enginetest.Floats(t, v))

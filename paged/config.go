@@ -75,6 +75,10 @@ type Config struct {
 	Blocks int
 	Bytes  int64
 
+	// HostBytes, if set, is a budget of host memory for the cached prefixes that the pools
+	// evict, from which Match brings them back. When it is full, the oldest give way.
+	HostBytes int64
+
 	// Windows is empty, or gives for each layer how many keys a query sees, its
 	// own among them. 0 is full attention. A windowed layer gives back the blocks
 	// that no later query can see.

@@ -115,9 +115,11 @@ func (c *Cache) importRows(ctx context.Context, length int, firsts []int, rows [
 	if err := cmp.Or(rec.Err(), ctx.Err()); err != nil {
 		return nil, err
 	}
-	c.mu.Lock()
-	seq, err := c.reserve("", length, firsts)
-	c.mu.Unlock()
+	var seq *Sequence
+	err := c.taking(func() (err error) {
+		seq, err = c.reserve("", length, firsts)
+		return err
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -147,7 +149,7 @@ func (c *Cache) checkCovered(kind error, length int, firsts []int) error {
 }
 
 // reserve returns a sequence with unwritten blocks for the tokens from
-// firsts[layer] on that its windows keep. The caller holds c.mu.
+// firsts[layer] on that its windows keep. Call it within c.taking.
 func (c *Cache) reserve(namespace string, length int, firsts []int) (*Sequence, error) {
 	size, floors := c.config.BlockSize, make([]int, len(c.groups))
 	for _, layer := range c.storing {

@@ -19,6 +19,8 @@ var (
 	ErrBusy = blocks.ErrBusy
 	// ErrReleased means that the call needs tokens that have left a sliding window.
 	ErrReleased = blocks.ErrReleased
+	// ErrHostFull means that the blocks to offload take more than Config.HostBytes.
+	ErrHostFull = blocks.ErrHostFull
 
 	// ErrDamaged means that a saved sequence is cut short or altered, or is not one at all.
 	ErrDamaged = errors.New("vkattn: damaged saved sequence")

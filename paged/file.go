@@ -22,8 +22,25 @@ const (
 // counts ends the header of every version.
 type counts struct{ Length, IDs, Namespace uint32 }
 
-// shapeV2 starts the header of version 2, and sizes the description that follows the header.
-type shapeV2 struct{ Layers, Identity uint32 }
+// sizesV2 starts the header of version 2.
+type sizesV2 struct {
+	Layers, Identity, Turns uint32
+	Offset                  int64
+}
+
+// fileHeader is what the header of any version says.
+type fileHeader struct {
+	counts
+	model  fileModel
+	turns  uint32
+	offset int64
+}
+
+// fileTurn is a blocks.Turn.
+type fileTurn struct {
+	Position uint32
+	By       int64
+}
 
 // fileIndex is all that a file says besides its records.
 type fileIndex struct {
@@ -32,12 +49,17 @@ type fileIndex struct {
 	scales    Scales // one for each layer and head, if static
 	namespace string
 	ids       []int32
+	history   blocks.History // its originals come after the records
 }
 
-// recordsBytes returns the size of the records that x describes.
+// firstTurn returns the index of the first turned token that a layer has a record of.
+func (x *fileIndex) firstTurn(layer int) int { return x.history.TurnsBefore(x.firsts[layer]) }
+
+// recordsBytes returns the size of the records and the originals that x describes.
 func (c *Cache) recordsBytes(x *fileIndex) (bytes int64) {
 	for _, layer := range c.storing {
-		bytes += int64(x.length-x.firsts[layer]) * int64(c.recordBytes(layer))
+		records := x.length - x.firsts[layer] + len(x.history.Turns) - x.firstTurn(layer)
+		bytes += int64(records) * int64(c.recordBytes(layer))
 	}
 	return bytes
 }
@@ -82,12 +104,14 @@ func (w *fileWriter) seal() {
 // header writes version 1, which older releases read, if that can say everything.
 func (w *fileWriter) header(model fileModel, x *fileIndex) {
 	n := counts{uint32(x.length), uint32(len(x.ids)), uint32(len(x.namespace))}
-	if shape, complete := model.shapeV1(); complete {
+	sizes := sizesV2{uint32(len(model.layers)), uint32(len(model.identity)), uint32(len(x.history.Turns)), x.history.Offset}
+	shape, complete := model.shapeV1()
+	if complete && sizes.Turns == 0 && sizes.Offset == 0 {
 		w.values([]byte(fileMagic), uint32(1), shape, n)
 		w.seal()
 		return
 	}
-	w.values([]byte(fileMagic), uint32(2), shapeV2{uint32(len(model.layers)), uint32(len(model.identity))}, n)
+	w.values([]byte(fileMagic), uint32(2), sizes, n)
 	w.seal()
 	w.values(model.layers, []byte(model.identity))
 	w.seal()
@@ -99,7 +123,11 @@ func (w *fileWriter) index(model fileModel, x *fileIndex) {
 	for layer, first := range x.firsts {
 		firsts[layer] = uint32(first)
 	}
-	w.values(firsts, x.scales.Keys, x.scales.Values, []byte(x.namespace), x.ids)
+	turns := make([]fileTurn, len(x.history.Turns))
+	for i, turn := range x.history.Turns {
+		turns[i] = fileTurn{uint32(turn.Position), turn.By}
+	}
+	w.values(firsts, x.scales.Keys, x.scales.Values, []byte(x.namespace), x.ids, turns)
 	w.seal()
 }
 
@@ -177,43 +205,60 @@ func (r *fileReader) version() (version uint32) {
 	return version
 }
 
-func (r *fileReader) headerV1() (model fileModel, n counts) {
+func (r *fileReader) headerV1() (h fileHeader) {
 	var shape shapeV1
-	r.values("header", &shape, &n)
+	r.values("header", &shape, &h.counts)
 	r.seal("header")
 	if shape.Layers > maxLayers {
 		r.fail(ErrDamaged, "it claims %d layers", shape.Layers)
-		return model, n
+		return h
 	}
-	return fileModel{layers: slices.Repeat([]fileLayer{shape.layer()}, int(shape.Layers))}, n
+	h.model.layers = slices.Repeat([]fileLayer{shape.layer()}, int(shape.Layers))
+	return h
 }
 
-func (r *fileReader) headerV2() (model fileModel, n counts) {
-	var shape shapeV2
-	r.values("header", &shape, &n)
+func (r *fileReader) headerV2() (h fileHeader) {
+	var sizes sizesV2
+	r.values("header", &sizes, &h.counts)
 	r.seal("header")
-	if shape.Layers > maxLayers || shape.Identity > maxIdentityBytes {
-		r.fail(ErrDamaged, "it claims %d layers and an identity of %d bytes", shape.Layers, shape.Identity)
+	if sizes.Layers > maxLayers || sizes.Identity > maxIdentityBytes {
+		r.fail(ErrDamaged, "it claims %d layers and an identity of %d bytes", sizes.Layers, sizes.Identity)
 	}
-	model.layers = readList[fileLayer](r, shape.Layers)
-	model.identity = string(readList[byte](r, shape.Identity))
+	h.turns, h.offset = sizes.Turns, sizes.Offset
+	h.model.layers = readList[fileLayer](r, sizes.Layers)
+	h.model.identity = string(readList[byte](r, sizes.Identity))
 	r.seal("layers")
-	return model, n
+	return h
 }
 
-func (r *fileReader) header(want fileModel) counts {
+func (r *fileReader) header(want fileModel) fileHeader {
 	read := r.headerV2
 	if r.version() == 1 {
 		read = r.headerV1
 	}
-	model, n := read()
-	switch difference := model.difference(want); {
+	h := read()
+	switch difference := h.model.difference(want); {
 	case difference != "":
 		r.fail(ErrMismatch, "%s", difference)
-	case n.Length > blocks.MaxTokens || n.IDs > n.Length:
-		r.fail(ErrDamaged, "it claims %d tokens and %d ids", n.Length, n.IDs)
+	case h.Length > blocks.MaxTokens || h.IDs > h.Length:
+		r.fail(ErrDamaged, "it claims %d tokens and %d ids", h.Length, h.IDs)
 	}
-	return n
+	return h
+}
+
+// history checks that turns are in order within the sequence, and that no token with an id has moved.
+func (r *fileReader) history(h fileHeader, turns []fileTurn) blocks.History {
+	history, next := blocks.History{Offset: h.offset}, h.IDs
+	if h.offset < 0 || h.offset > 0 && (h.IDs > 0 || h.Length == 0) {
+		r.fail(ErrDamaged, "it claims an offset of %d with %d tokens and %d ids", h.offset, h.Length, h.IDs)
+	}
+	for _, turn := range turns {
+		if turn.Position < next || turn.Position >= h.Length {
+			r.fail(ErrDamaged, "it claims a turned key at position %d, want %d to %d", turn.Position, next, int(h.Length)-1)
+		}
+		history.Turns, next = append(history.Turns, blocks.Turn{Position: int(turn.Position), By: turn.By}), turn.Position+1
+	}
+	return history
 }
 
 // index reads up to the records. The result is nil on error.
@@ -229,7 +274,9 @@ func (r *fileReader) index(want fileModel) *fileIndex {
 		r.values("index", x.scales.Keys, x.scales.Values)
 	}
 	x.namespace, x.ids = string(readList[byte](r, h.Namespace)), readList[int32](r, h.IDs)
+	turns := readList[fileTurn](r, h.turns)
 	r.seal("index")
+	x.history = r.history(h, turns)
 	if last := slices.Max(firsts); last > h.Length {
 		r.fail(ErrDamaged, "a layer starts at position %d of %d", last, h.Length)
 	}

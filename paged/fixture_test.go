@@ -41,13 +41,35 @@ func newFixtureOn(t testing.TB, dev *engine.Device, config paged.Config) *fixtur
 	return &fixture{cache, t, dev, cache.Config()}
 }
 
+// layer returns the layer that stores a layer's tokens, and their shape.
+func (f *fixture) layer(layer int) (source int, shape paged.LayerConfig) {
+	c := f.config
+	switch {
+	case c.PerLayer == nil:
+		return layer, paged.LayerConfig{KVHeads: c.KVHeads, HeadDim: c.HeadDim, ValueDim: c.ValueDim}
+	case c.PerLayer[layer].Reads:
+		return f.layer(c.PerLayer[layer].Source)
+	}
+	return layer, c.PerLayer[layer]
+}
+
+func (f *fixture) storing() (layers []int) {
+	for layer := range f.config.Layers {
+		if source, _ := f.layer(layer); source == layer {
+			layers = append(layers, layer)
+		}
+	}
+	return layers
+}
+
 // vectors returns the keys (part 0) or values (part 1) of tokens. Every type
 // holds them exactly, and their sizes differ, so that their scales do.
 func (f *fixture) vectors(layer, part int, tags []int32) []float32 {
-	dim := [2]int{f.config.HeadDim, f.config.ValueDim}[part]
-	out := make([]float32, 0, len(tags)*f.config.KVHeads*dim)
+	layer, shape := f.layer(layer)
+	dim := [2]int{shape.HeadDim, shape.ValueDim}[part]
+	out := make([]float32, 0, len(tags)*shape.KVHeads*dim)
 	for _, tag := range tags {
-		for head := range f.config.KVHeads {
+		for head := range shape.KVHeads {
 			state := uint64(uint32(tag))<<32 | uint64(layer<<16|head<<1|part)
 			next := func() uint64 {
 				state = (state ^ state>>29 + 1) * 0x9e3779b97f4a7c15
@@ -64,7 +86,7 @@ func (f *fixture) vectors(layer, part int, tags []int32) []float32 {
 
 // dense returns the keys and values of tokens as tensors.
 func (f *fixture) dense(layer int, tags []int32) (k, v *engine.Tensor) {
-	k, v = f.empty(len(tags))
+	k, v = f.empty(layer, len(tags))
 	f.load(k, v, layer, tags)
 	return k, v
 }
@@ -74,8 +96,8 @@ func (f *fixture) load(k, v *engine.Tensor, layer int, tags []int32) {
 	require.NoError(f.t, v.SetFloats(f.t.Context(), f.vectors(layer, 1, tags)))
 }
 
-func (f *fixture) empty(tokens int) (k, v *engine.Tensor) {
-	c := f.config
+func (f *fixture) empty(layer, tokens int) (k, v *engine.Tensor) {
+	_, c := f.layer(layer)
 	return enginetest.Tensor(f.t, f.dev, engine.F32, nil, tokens, c.KVHeads, c.HeadDim),
 		enginetest.Tensor(f.t, f.dev, engine.F32, nil, tokens, c.KVHeads*c.ValueDim)
 }
@@ -87,7 +109,7 @@ func (f *fixture) submit(record func(*engine.Recording)) error {
 }
 
 func (f *fixture) recordWrite(rec *engine.Recording, batch *paged.Batch, tags []int32) {
-	for layer := range f.config.Layers {
+	for _, layer := range f.storing() {
 		k, v := f.dense(layer, tags)
 		f.Layer(layer).Write(rec, batch, k, v)
 	}
@@ -138,7 +160,7 @@ func (f *fixture) expect(seq *paged.Sequence, tags ...int32) {
 			need = min(need, f.config.Windows[layer]-1)
 		}
 		require.GreaterOrEqual(f.t, held, need, "layer %d", layer)
-		k, v := f.empty(held)
+		k, v := f.empty(layer, held)
 		require.NoError(f.t, f.submit(func(rec *engine.Recording) { seq.Export(rec, layer, k, v) }))
 		for part, tensor := range []*engine.Tensor{k, v} {
 			f.equal(f.vectors(layer, part, tags[len(tags)-held:]), enginetest.Floats(f.t, tensor))

@@ -19,7 +19,7 @@ func TestStaleBlockTail(t *testing.T) {
 	seq := f.NewSequence()
 	batch, err := f.Append(seq.Tokens(4))
 	require.NoError(t, err)
-	k, v := f.empty(4)
+	k, v := f.empty(0, 4)
 	require.NoError(t, f.submit(func(rec *engine.Recording) {
 		rec.Fill(k.Range(), math.Float32bits(float32(math.NaN())))
 		rec.Fill(v.Range(), math.Float32bits(float32(math.NaN())))
@@ -61,7 +61,7 @@ func TestFP8Rounding(t *testing.T) {
 	x := []*engine.Tensor{enginetest.Tensor(t, f.dev, engine.F32, []float32{256, 288, 17, 19, 1000, -1000}, 1, 6)}
 	seq, err := f.Import(t.Context(), 1, x, x)
 	require.NoError(t, err)
-	k, v := f.empty(1)
+	k, v := f.empty(0, 1)
 	require.NoError(t, f.submit(func(rec *engine.Recording) { seq.Export(rec, 0, k, v) }))
 	assert.Equal(t, []float32{256, 288, 16, 20, 448, -448}, enginetest.Floats(t, k))
 	assert.Equal(t, []float32{256, 288, 16, 20, 448, -448}, enginetest.Floats(t, v))

@@ -215,7 +215,7 @@ func TestOneRecordingDecodesABeamSearch(t *testing.T) {
 	config.Layers = 1
 	f := newRows(t, config, 3, 12)
 	want := make([][]int32, 3)
-	k, v := f.empty(3)
+	k, v := f.empty(0, 3)
 	rec := f.dev.Record()
 	defer func() { require.NoError(t, rec.Close()) }()
 	for step := range int32(13) {

@@ -39,7 +39,7 @@ func (s *Sequence) SaveFile(ctx context.Context, path string) error {
 // indexOf describes a sequence. The caller holds c.mu.
 func (c *Cache) indexOf(list *blocks.Sequence) *fileIndex {
 	x := &fileIndex{
-		length: list.Len(), namespace: list.Namespace(), ids: list.IDs(),
+		length: list.Len(), namespace: list.Namespace(), ids: list.IDs(), history: list.History(),
 		scales: c.scales.perHead(c.config.heads()),
 	}
 	for _, g := range c.groupOf {
@@ -65,6 +65,9 @@ func (c *Cache) save(ctx context.Context, list *blocks.Sequence, dst io.Writer) 
 	})
 	if err != nil {
 		return err
+	}
+	for _, layer := range c.storing {
+		w.bytes(c.originals(x.history, layer, x.firstTurn(layer), len(x.history.Turns)))
 	}
 	w.seal()
 	return w.err
@@ -157,11 +160,16 @@ func (c *Cache) restore(ctx context.Context, src io.Reader) (*Sequence, error) {
 		return chunk.upload(ctx, rec)
 	})
 	if err == nil {
+		c.readOriginals(&r, x)
 		r.seal("records")
 		err = r.err
 	}
 	if err == nil {
-		err = seq.locked(func() error { seq.list.Publish(x.ids); return nil })
+		err = seq.locked(func() error {
+			seq.list.SetHistory(x.history)
+			seq.list.Publish(x.ids)
+			return nil
+		})
 	}
 	if err != nil {
 		return nil, errors.Join(err, seq.Free())
@@ -169,17 +177,33 @@ func (c *Cache) restore(ctx context.Context, src io.Reader) (*Sequence, error) {
 	return seq, nil
 }
 
-func (c *Cache) reserveFor(x *fileIndex) (*Sequence, error) {
+// readOriginals completes x.history. They are no larger than the records that came before them.
+func (c *Cache) readOriginals(r *fileReader, x *fileIndex) {
+	if len(x.history.Turns) == 0 {
+		return
+	}
+	x.history.Originals = make([]blocks.Originals, len(c.stores))
+	for _, layer := range c.storing {
+		first := x.firstTurn(layer)
+		records := make([]byte, (len(x.history.Turns)-first)*c.recordBytes(layer))
+		r.bytes("records", records)
+		x.history.Originals[layer] = blocks.Originals{First: first, Records: records}
+	}
+}
+
+func (c *Cache) reserveFor(x *fileIndex) (seq *Sequence, err error) {
 	if err := c.checkCovered(ErrMismatch, x.length, x.firsts); err != nil {
 		return nil, err
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	scales := c.scales.perHead(c.config.heads())
-	if !slices.Equal(scales.Keys, x.scales.Keys) || !slices.Equal(scales.Values, x.scales.Values) {
-		return nil, fmt.Errorf("%w: it was written under other static scales", ErrMismatch)
-	}
-	return c.reserve(x.namespace, x.length, x.firsts)
+	err = c.taking(func() (err error) {
+		scales := c.scales.perHead(c.config.heads())
+		if !slices.Equal(scales.Keys, x.scales.Keys) || !slices.Equal(scales.Values, x.scales.Values) {
+			return fmt.Errorf("%w: it was written under other static scales", ErrMismatch)
+		}
+		seq, err = c.reserve(x.namespace, x.length, x.firsts)
+		return err
+	})
+	return seq, err
 }
 
 // Swapped is a sequence in host memory. It never changes, so goroutines may share it.

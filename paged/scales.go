@@ -73,9 +73,9 @@ func (c *Cache) SetScales(ctx context.Context, scales Scales) error {
 	if err := scales.check(c.config.heads()); err != nil {
 		return err
 	}
-	if s := c.manager.Stats(); s.Used+s.Cached > 0 {
+	if s := c.manager.Stats(); s.Used+s.Cached+s.Host.Blocks > 0 {
 		return invalid("the scales cannot change under stored tokens: %d blocks are in use (free their sequences) and %d are cached (call Evict)",
-			s.Used, s.Cached)
+			s.Used, s.Cached+s.Host.Blocks)
 	}
 	// Stopping half way would leave the layers with a mix of scales.
 	return c.uploadScales(context.WithoutCancel(ctx), scales)

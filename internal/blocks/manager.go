@@ -25,6 +25,7 @@ var (
 	ErrFreed       = errors.New("vkattn: sequence is freed")
 	ErrBusy        = errors.New("vkattn: in use by an open batch")
 	ErrReleased    = errors.New("vkattn: tokens have left the sliding window")
+	ErrHostFull    = errors.New("vkattn: the host tier is full")
 )
 
 // Group describes the layers that share a block table. Each group numbers its
@@ -38,6 +39,7 @@ type Group struct {
 type Manager struct {
 	blockSize int
 	pools     []pool
+	host      hostTier
 	lookedUp  int64
 	hit       int64
 
@@ -52,7 +54,7 @@ func New(blockSize int, groups []Group) (*Manager, error) {
 	}
 	m := &Manager{blockSize: blockSize, pools: make([]pool, len(groups))}
 	for i, g := range groups {
-		m.pools[i] = newPool(g)
+		m.pools[i] = newPool(g, i, &m.host)
 	}
 	return m, nil
 }
@@ -91,6 +93,7 @@ type Usage struct {
 // Stats is the usage summed over the groups, and the record of Match.
 type Stats struct {
 	Usage
+	Host          HostUsage
 	LookedUp, Hit int64 // tokens
 }
 
@@ -105,7 +108,7 @@ func (m *Manager) Block(group, id int) (holders int, cached bool) {
 
 // Stats returns the counts of all groups. Its cost does not depend on their size.
 func (m *Manager) Stats() Stats {
-	s := Stats{LookedUp: m.lookedUp, Hit: m.hit}
+	s := Stats{Host: m.host.usage, LookedUp: m.lookedUp, Hit: m.hit}
 	for i := range m.pools {
 		u := m.pools[i].usage
 		s.Total += u.Total

@@ -45,15 +45,17 @@ type pending struct {
 }
 
 type world struct {
-	t      *testing.T
-	rng    *rand.Rand
-	m      *Manager
-	size   int
-	groups []Group
-	memory [][]uint64
-	lists  []*listed
-	steps  [2]pending
-	seen   map[string]int // how often each outcome was reached
+	t         *testing.T
+	rng       *rand.Rand
+	m         *Manager
+	size      int
+	groups    []Group
+	memory    [][]uint64
+	rotates   bool // keys depend on their positions
+	hostBytes int64
+	lists     []*listed
+	steps     [2]pending
+	seen      map[string]int // how often each outcome was reached
 }
 
 func newWorld(t *testing.T, seed uint64, seen map[string]int) *world {
@@ -66,6 +68,12 @@ func newWorld(t *testing.T, seed uint64, seen map[string]int) *world {
 	var err error
 	w.m, err = New(w.size, w.groups)
 	require.NoError(t, err)
+	w.rotates = w.rng.IntN(4) > 0
+	if w.rng.IntN(2) == 0 {
+		blockBytes := int64(8 * w.size)
+		w.hostBytes = blockBytes * (1 + w.rng.Int64N(12))
+		w.m.KeepEvicted(w.hostBytes, slices.Repeat([]int64{blockBytes}, len(w.groups)))
+	}
 	return w
 }
 
@@ -90,13 +98,17 @@ func (w *world) operate() {
 		w.lists = append(w.lists, &listed{seq: w.m.NewSequence()})
 	}
 	l, crowded := w.lists[w.rng.IntN(len(w.lists))], len(w.lists) >= 6
-	switch op := w.rng.IntN(16); {
+	switch op := w.rng.IntN(19); {
 	case op < 8:
 		if p := &w.steps[op%2]; p.step.Open() {
 			w.finish(p)
 		} else {
 			w.begin(p)
 		}
+	case op == 16 && w.hostBytes > 0:
+		w.offload()
+	case op > 16:
+		w.drop(l)
 	case op < 10:
 		w.truncate(l)
 	case op == 10:
@@ -139,6 +151,7 @@ func (w *world) begin(p *pending) {
 	if w.m.Stats().Cached < before.Cached {
 		w.seen["evicted"]++
 	}
+	w.transfer()
 	for g, memory := range w.memory {
 		for _, c := range p.step.Copies(g) {
 			copy(memory[int(c.To)*w.size:][:c.Tokens], memory[int(c.From)*w.size:])
@@ -157,7 +170,7 @@ func (w *world) write(l *listed, ids []int32) {
 	for i, id := range ids {
 		l.push(id)
 		for g, memory := range w.memory {
-			memory[l.seq.Slot(g, end+i)] = l.values[end+i]
+			memory[l.seq.Slot(g, end+i)] = w.stored(l, end+i)
 		}
 	}
 	l.cut(end)
@@ -234,6 +247,7 @@ func (w *world) reorder() {
 func (w *world) match() {
 	l, ids := &listed{namespace: []string{"", "a"}[w.rng.IntN(2)]}, w.randomIDs(w.rng.IntN(24))
 	l.seq = w.m.Match(l.namespace, ids)
+	w.transfer()
 	w.must(l.seq.Len()%w.size == 0, "a match is whole blocks")
 	for _, id := range ids[:l.seq.Len()] {
 		l.push(id)
@@ -253,25 +267,29 @@ func (w *world) swap(l *listed) {
 			floors[g] = max(l.seq.Floor(g), len(l.ids)-group.Window)
 		}
 	}
+	history := l.seq.History()
 	w.must(l.seq.Free() == nil, "Free")
 	seq, err := w.m.Reserve(l.namespace, len(l.ids), floors)
+	w.transfer()
 	if err != nil {
 		w.must(errors.Is(err, ErrOutOfBlocks), "Reserve")
 		l.freed = true
 		return
 	}
+	seq.SetHistory(history)
+	l.seq = seq
 	for g, memory := range w.memory {
 		for position := floors[g]; position < len(l.ids); position++ {
-			memory[seq.Slot(g, position)] = l.values[position]
+			memory[seq.Slot(g, position)] = w.stored(l, position)
 		}
 	}
 	seq.Publish(ids)
-	l.seq = seq
 	w.seen["swapped"]++
 }
 
 // check compares contents, reference counts and statistics with the lists.
 func (w *world) check() {
+	w.must(w.m.Stats().Host.Bytes <= w.hostBytes, "the host tier keeps to its budget")
 	for g, group := range w.groups {
 		refs := make([]int32, group.Blocks)
 		for _, l := range w.lists {
@@ -282,7 +300,7 @@ func (w *world) check() {
 			w.must(l.busy || first+len(blocks) == (n+w.size-1)/w.size, "at most one block is part empty")
 			w.must(slices.Equal(l.seq.IDs(), l.ids[:len(l.seq.IDs())]), "ids")
 			for position := floor; position < n; position++ {
-				w.must(w.memory[g][l.seq.Slot(g, position)] == l.values[position], "content")
+				w.must(w.memory[g][l.seq.Slot(g, position)] == w.stored(l, position), "content")
 			}
 			for _, id := range blocks {
 				refs[id]++
@@ -344,7 +362,8 @@ func TestAgainstListModel(t *testing.T) {
 		}
 		w.drain()
 	}
-	for _, outcome := range []string{"full", "evicted", "copied", "hit", "swapped", "truncate: " + ErrReleased.Error()} {
+	for _, outcome := range []string{"full", "evicted", "copied", "hit", "swapped", "dropped", "offset", "reloaded", "truncate: " + ErrReleased.Error()} {
 		require.Greater(t, seen[outcome], worlds, "the operations rarely reach %q", outcome)
 	}
+	require.Positive(t, min(seen["host full"], seen["failed transfer"]))
 }

@@ -19,8 +19,14 @@ type content struct {
 	ids         []int32
 }
 
+func (c *content) holds(parent digest, ids []int32) bool {
+	return c.parent == parent && slices.Equal(c.ids, ids)
+}
+
 // pool is the blocks of one group.
 type pool struct {
+	group  int
+	host   *hostTier
 	window int
 	blocks []block // and one more, which closes the eviction list into a ring
 	free   freeSet
@@ -28,8 +34,10 @@ type pool struct {
 	usage  Usage
 }
 
-func newPool(g Group) pool {
+func newPool(g Group, index int, host *hostTier) pool {
 	p := pool{
+		group:  index,
+		host:   host,
 		window: g.Window,
 		blocks: make([]block, g.Blocks+1),
 		free:   fullSet(g.Blocks),
@@ -53,17 +61,23 @@ func (p *pool) windowStart(position int) int {
 	return max(0, position-p.window+1)
 }
 
-// take returns the lowest free block with one reference. If none is free it
-// evicts the cached block that was released longest ago. One must be available.
+// take returns the lowest free block with one reference. One must be available.
 func (p *pool) take() int32 {
 	if p.usage.Free == 0 {
-		p.evict(p.blocks[p.ring()].newer)
+		p.makeRoom()
 	}
 	id := p.free.takeLowest()
 	p.blocks[id].refs = 1
 	p.usage.Free--
 	p.usage.Used++
 	return id
+}
+
+// makeRoom evicts the cached block that was released longest ago, to the host tier if there is one.
+func (p *pool) makeRoom() {
+	id := p.blocks[p.ring()].newer
+	p.host.admit(p.group, id, p.blocks[id].content)
+	p.evict(id)
 }
 
 // retain adds a reference to a used or cached block.
@@ -127,8 +141,7 @@ func (p *pool) find(key, parent digest, ids []int32) (int32, bool) {
 	if !ok {
 		return 0, false
 	}
-	c := p.blocks[id].content
-	return id, c.parent == parent && slices.Equal(c.ids, ids)
+	return id, p.blocks[id].content.holds(parent, ids)
 }
 
 func (p *pool) withdraw(id int32) {

@@ -32,16 +32,53 @@ func (m *Manager) link(parent digest, ids []int32) digest {
 	return sha256.Sum256(m.hashInput)
 }
 
+// A hit is a block that Match found, in its pool or else on the host.
+type hit struct {
+	id   int32
+	host *HostBlock
+	// taken counts the blocks that stop being available if the hits up to this one are used.
+	taken int
+}
+
+// A hitRun is one group's unbroken run of blocks, up to the one that Match is looking at.
+type hitRun []hit
+
+func (h hitRun) taken() int {
+	if len(h) == 0 {
+		return 0
+	}
+	return h[len(h)-1].taken
+}
+
+// extend looks up the next block. It returns nil if that breaks the run.
+func (h hitRun) extend(p *pool, key, parent digest, ids []int32) hitRun {
+	next := hit{taken: h.taken()}
+	id, found := p.find(key, parent, ids)
+	if found {
+		next.id = id
+	} else if next.host = p.host.find(p.group, key, parent, ids); next.host == nil {
+		return nil
+	}
+	if !found || p.blocks[id].refs == 0 {
+		next.taken++
+	}
+	return append(h, next)
+}
+
+// usable reports whether the run has n blocks, and the pool has room for the last n.
+func (h hitRun) usable(p *pool, n int) bool {
+	return len(h) >= n && h.taken()-h[:len(h)-n].taken() <= p.available()
+}
+
 // Match returns a new sequence that holds the longest cached prefix of ids, in
 // whole blocks. It may be empty. A windowed group needs only the blocks of the
-// window at the end of that prefix. The sequence's later full blocks are
-// offered under namespace.
+// window at the end of that prefix. Blocks on the host count as far as the pools
+// have room for them. The sequence's later full blocks are offered under namespace.
 func (m *Manager) Match(namespace string, ids []int32) *Sequence {
 	s := m.NewSequence()
 	s.namespace = namespace
 	size := m.blockSize
-	found := make([][]int32, len(m.pools)) // per group, the unbroken run of hits that ends at block i
-	best := make([][]int32, len(m.pools))
+	found, best := make([]hitRun, len(m.pools)), make([]hitRun, len(m.pools))
 
 search:
 	for i := range min(len(ids), MaxTokens) / size {
@@ -51,16 +88,12 @@ search:
 		complete := true
 		for g := range m.pools {
 			p := &m.pools[g]
-			id, ok := p.find(key, parent, tokens)
-			switch {
-			case ok:
-				found[g] = append(found[g], id)
-			case p.window == 0:
+			found[g] = found[g].extend(p, key, parent, tokens)
+			usable := found[g].usable(p, i+1-m.firstLive(g, (i+1)*size))
+			if !usable && p.window == 0 {
 				break search
-			default:
-				found[g] = nil
 			}
-			complete = complete && len(found[g]) >= i+1-m.firstLive(g, (i+1)*size)
+			complete = complete && usable
 		}
 		if complete {
 			s.length = (i + 1) * size
@@ -73,14 +106,29 @@ search:
 	for g, run := range best {
 		first := m.firstLive(g, s.length)
 		live := run[len(run)-(s.length/size-first):]
-		s.tables[g] = table{floor: first * size, first: first, blocks: live}
-		for _, id := range live {
-			m.pools[g].retain(id)
-		}
+		s.tables[g] = table{floor: first * size, first: first, blocks: s.hold(&m.pools[g], live)}
 	}
 	m.lookedUp += int64(len(ids))
 	m.hit += int64(s.length)
 	return s
+}
+
+// hold returns the blocks of hits, with a reference to each. It retains those in the
+// pool first, so that making room for the others cannot evict them.
+func (s *Sequence) hold(p *pool, live hitRun) []int32 {
+	ids := make([]int32, len(live))
+	for i, h := range live {
+		if h.host == nil {
+			ids[i] = h.id
+			p.retain(h.id)
+		}
+	}
+	for i, h := range live {
+		if h.host != nil {
+			ids[i] = p.host.load(p, h.host, s)
+		}
+	}
+	return ids
 }
 
 // offerFullBlocks offers the blocks that became full, with known ids, since
@@ -99,8 +147,9 @@ func (s *Sequence) offerFullBlocks() {
 	}
 }
 
-// Evict frees every cached block.
+// Evict frees every cached block, on the host too.
 func (m *Manager) Evict() {
+	m.host.clear()
 	for g := range m.pools {
 		for p := &m.pools[g]; p.usage.Cached > 0; {
 			p.evict(p.blocks[p.ring()].newer)

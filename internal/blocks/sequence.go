@@ -19,6 +19,13 @@ type state struct {
 	namespace string
 	ids       []int32  // of the leading tokens, as far as they were all given
 	chain     []digest // one for each whole block of ids
+	history   History
+}
+
+// forgetIDs keeps the ids of at most n tokens.
+func (s *state) forgetIDs(n, blockSize int) {
+	s.ids = s.ids[:min(n, len(s.ids))]
+	s.chain = s.chain[:min(n/blockSize, len(s.chain))]
 }
 
 // Sequence is a list of tokens and the blocks that hold them.
@@ -73,7 +80,7 @@ func (s *Sequence) Idle() error {
 	case s.freed:
 		return ErrFreed
 	case s.step != nil:
-		return fmt.Errorf("%w: commit or abort the sequence's batch first", ErrBusy)
+		return fmt.Errorf("%w: commit or abort the sequence's batch first, or wait for its drop", ErrBusy)
 	}
 	return nil
 }
@@ -90,7 +97,7 @@ func (s *Sequence) Fork() (*Sequence, error) {
 
 // share makes dst, which holds no block, a copy of src. It reuses dst's memory.
 func (m *Manager) share(dst, src *state) {
-	dst.length, dst.namespace = src.length, src.namespace
+	dst.length, dst.namespace, dst.history = src.length, src.namespace, src.history
 	dst.ids = append(dst.ids[:0], src.ids...)
 	dst.chain = append(dst.chain[:0], src.chain...)
 	for g, t := range src.tables {
@@ -142,8 +149,8 @@ func (s *Sequence) Truncate(n int) error {
 // cut sets the length to n and releases the blocks past it.
 func (m *Manager) cut(s *state, n int) {
 	s.length = n
-	s.ids = s.ids[:min(n, len(s.ids))]
-	s.chain = s.chain[:min(n/m.blockSize, len(s.chain))]
+	s.forgetIDs(n, m.blockSize)
+	s.history.cut(n)
 	for g := range s.tables {
 		t := &s.tables[g]
 		if n == 0 {

@@ -6,6 +6,7 @@ import "math"
 type Rope struct {
 	Freqs       []float64
 	Interleaved bool
+	Offset      int64 // is added to every position
 }
 
 // Freqs returns the default frequencies for a rotary size.
@@ -28,7 +29,7 @@ func (r Rope) Rotate(x []float32, position int) []float64 {
 		if r.Interleaved {
 			a, b = 2*i, 2*i+1
 		}
-		angle := float64(position) * freq
+		angle := (float64(r.Offset) + float64(position)) * freq
 		z := complex(turned[a], turned[b]) * complex(math.Cos(angle), math.Sin(angle))
 		turned[a], turned[b] = real(z), imag(z)
 	}

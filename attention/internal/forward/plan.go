@@ -65,6 +65,9 @@ func (p *Plan) Sequence(i int) schedule.Sequence {
 	return q
 }
 
+// Offset returns what RoPE adds to the positions of sequence i, after drops.
+func (p *Plan) Offset(i int) int64 { return p.Batch.Offset(i) }
+
 // Longest returns the most keys of any sequence, and the most already seen.
 func (p *Plan) Longest() (keys, seen int) {
 	for i := range p.entries {

@@ -135,18 +135,19 @@ func (t *angleTable) Fill(dst []byte) error {
 	width := t.rotary.RowBytes() / 4
 	for i := range t.packing.Sequences() {
 		q, tokens := t.lengths.plan.Sequence(i), t.packing.Starts[i+1]-t.packing.Starts[i]
+		offset := t.lengths.plan.Offset(i)
 		for token := range tokens {
 			position := q.Keys() - tokens + token
 			if q.Tree != nil {
 				position = q.Seen + q.Tree[token].Offset
 			}
-			t.fillRow(kernel.As[float32](dst)[(t.packing.Row(i)+token)*width:][:width], position)
+			t.fillRow(kernel.As[float32](dst)[(t.packing.Row(i)+token)*width:][:width], offset+int64(position))
 		}
 	}
 	return nil
 }
 
-func (t *angleTable) fillRow(row []float32, position int) {
+func (t *angleTable) fillRow(row []float32, position int64) {
 	for pair, freq := range t.freqs {
 		if len(t.given) > 0 {
 			freq = float64(t.given[pair])

@@ -62,6 +62,7 @@ func (in *Inputs) Problem(sequence int) *reference.Problem {
 			Table: in.relative, Buckets: f.Relative.Buckets, MaxDistance: f.Relative.MaxDistance, Bidirectional: f.Relative.Bidirectional,
 		},
 	}
+	p.Rope.Offset = c.Plan.Offset(sequence)
 	for query := range q.Queries {
 		p.Q = append(p.Q, in.queries[(row+query)*c.Q.Stride:][:p.QHeads*p.Dim]...)
 	}

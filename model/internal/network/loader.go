@@ -29,6 +29,7 @@ type loader struct {
 	err        error
 
 	tensors []*engine.Tensor // all that it made
+	sums    tensorSums
 	// What layers share.
 	tables         []loadedTable
 	relativeBiases map[string]*engine.Tensor
@@ -53,6 +54,7 @@ func (l *loader) floats(name string, shape ...int) (values []float32) {
 	t := l.find(name, shape...)
 	if l.err == nil {
 		values, l.err = t.Floats()
+		l.sums.setFloats(name, values)
 	}
 	return values
 }
@@ -186,6 +188,7 @@ func (l *loader) matrix(columns int, f fusion) (m ops.Matrix) {
 			if err := stored[index].ReadRows(at, data[:rows*rowBytes]); err != nil {
 				return err
 			}
+			l.sums.addRows(f.projections[index].Module, at, rowBytes, data[:rows*rowBytes])
 			row, data = row+rows, data[rows*rowBytes:]
 		}
 		return nil

@@ -22,6 +22,8 @@ type Network struct {
 	*family.Diagram
 	Device      *engine.Device
 	WeightBytes int64
+	// Identity differs for any other weights, or settings that change their results.
+	Identity string
 
 	unused           error // describes the stored tensors that the diagram leaves out, if there are any
 	kernels          *ops.Chooser
@@ -55,14 +57,14 @@ func Load(ctx context.Context, dev *engine.Device, src source.Source, precision 
 
 	l := &loader{
 		ctx: ctx, checkpoint: newCheckpoint(weights, diagram), uploader: ops.Uploader{Device: dev}, precision: precision,
-		relativeBiases: map[string]*engine.Tensor{}, attentions: map[attentionKind]*attention.Attention{},
+		sums: tensorSums{}, relativeBiases: map[string]*engine.Tensor{}, attentions: map[attentionKind]*attention.Attention{},
 	}
 	n := &Network{Diagram: diagram, Device: dev, kernels: kernels}
 	n.load(l)
 	if l.err != nil {
 		return nil, errors.Join(l.err, n.Close())
 	}
-	n.unused = l.checkpoint.unused()
+	n.unused, n.Identity = l.checkpoint.unused(), l.sums.identity(diagram)
 	return n, nil
 }
 
