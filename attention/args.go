@@ -21,10 +21,11 @@ type Args struct {
 	Layer paged.Layer
 	// Dense is a cache for a PlanLengths plan: [2, sequences, rows, KVHeads,
 	// HeadDim], keys first. It may have more sequences and rows than are in use.
-	// With neither Layer nor Dense, there is no cache.
 	Dense *engine.Tensor
 	// DenseStride puts token t in row t*DenseStride of Dense. Zero means 1.
 	DenseStride int
+	// Pools is another cache for such a plan. With none of the three, there is no cache.
+	Pools Pools
 
 	// QKV is Q, K and V fused: each token's query heads, then its key heads, then
 	// its value heads. It is never changed.
@@ -57,6 +58,9 @@ type Args struct {
 	// InvFreqs replaces RoPE's frequencies: one for each pair. It stays on the
 	// host, which computes the angles in float64.
 	InvFreqs []float32
+	// Cos and Sin replace RoPE's angles: [positions, pairs], of one type. A negative
+	// position takes the row of its magnitude, and turns the other way.
+	Cos, Sin *engine.Tensor
 }
 
 // A checker turns Args into a call.
@@ -76,7 +80,7 @@ func check(plan *Plan, args Args) (forward.Call, error) {
 	c := checker{Args: args, dev: a.dev, config: &a.config, plan: shape, call: forward.Call{
 		Formula: a.formula, Plan: shape, Layer: args.Layer, Dense: args.Dense,
 		Queries: forward.Packing{Starts: shape.QueryStarts}, Fresh: forward.Packing{Starts: shape.NewStarts},
-		LSE: args.LSE, Sinks: args.Sinks, RelativeBias: args.RelativeBias, InvFreqs: args.InvFreqs,
+		LSE: args.LSE, Sinks: args.Sinks, RelativeBias: args.RelativeBias, InvFreqs: args.InvFreqs, Cos: args.Cos, Sin: args.Sin,
 	}}
 	if c.config.Masking == Causal {
 		c.Mask = nil
@@ -86,10 +90,13 @@ func check(plan *Plan, args Args) (forward.Call, error) {
 		err = c.checkCache()
 	}
 	if err == nil {
-		err = cmp.Or(c.checkInputs(), c.checkFreqs())
+		err = cmp.Or(c.checkInputs(), c.checkFreqs(), c.checkAngles())
 	}
 	if err == nil && c.call.Queries.Tokens() > 0 {
 		err = cmp.Or(c.checkOutputs(), c.checkMask(), c.checkBias(), c.checkHeadTensors(), c.checkSlopes())
+	}
+	if err == nil && c.call.Pools.Given() {
+		err = c.checkPoolUse()
 	}
 	return c.call, err
 }
@@ -115,8 +122,10 @@ func (c *Config) checkAnyLayer(cache *paged.Cache) error {
 }
 
 func (c *checker) checkCache() error {
-	hasLayer := c.Layer != paged.Layer{}
+	hasLayer, hasPools := c.Layer != paged.Layer{}, c.Pools != Pools{}
 	switch {
+	case hasPools && (c.plan.Batch != nil || c.Dense != nil):
+		return invalid("Pools go with a plan from PlanLengths, and without Dense")
 	case c.plan.Batch != nil && (!hasLayer || c.Dense != nil):
 		return invalid("the plan is for a paged cache: set Layer, and not Dense")
 	case c.plan.Batch == nil && hasLayer:
@@ -127,6 +136,8 @@ func (c *checker) checkCache() error {
 		return c.checkLayer()
 	case c.Dense != nil:
 		return c.checkDense()
+	case hasPools:
+		return c.checkPools()
 	}
 	if _, seen := c.plan.Longest(); seen > 0 {
 		return invalid("a sequence has seen %d tokens, but there is no cache: set Dense", seen)
@@ -264,7 +275,11 @@ func (c *checker) checkOutputs() (err error) {
 		}
 	}
 	out, lse := c.call.Out.Range, forward.RangeOf(c.LSE)
-	for _, input := range [...]*engine.Tensor{c.QKV, c.Q, c.Dense, c.Mask, c.Bias, c.RelativeBias, c.Sinks, c.Slopes} {
+	pools := &c.Pools
+	for _, input := range [...]*engine.Tensor{
+		c.QKV, c.Q, c.Dense, c.Mask, c.Bias, c.RelativeBias, c.Sinks, c.Slopes, c.Cos, c.Sin,
+		pools.Keys, pools.Values, pools.Table, pools.Lengths, pools.Index, pools.Padding,
+	} {
 		if r := forward.RangeOf(input); out.Overlaps(r) || lse.Overlaps(r) || out.Overlaps(lse) {
 			return invalid("Out and LSE must not share memory with each other or with an input")
 		}
@@ -274,7 +289,7 @@ func (c *checker) checkOutputs() (err error) {
 
 func (c *checker) checkFreqs() error {
 	switch rope := c.config.RoPE; {
-	case c.InvFreqs == nil && !rope.TrainedFreqs:
+	case c.InvFreqs == nil && (!rope.TrainedFreqs || c.Cos != nil):
 		return nil
 	case !c.config.rotates():
 		return invalid("InvFreqs is set, but the config's Position does not rotate")
@@ -287,4 +302,23 @@ func (c *checker) checkFreqs() error {
 		}
 	}
 	return nil
+}
+
+func (c *checker) checkAngles() error {
+	switch {
+	case c.Cos == nil && c.Sin == nil:
+		return nil
+	case !c.config.rotates():
+		return invalid("Cos or Sin is set, but the config's Position does not rotate")
+	case c.InvFreqs != nil:
+		return invalid("set either InvFreqs, or Cos and Sin")
+	}
+	if err := cmp.Or(kvstore.CheckFloats(c.dev, "Cos", c.Cos), kvstore.CheckFloats(c.dev, "Sin", c.Sin)); err != nil {
+		return err
+	}
+	positions, dim := max(c.Cos.Dim(0), 1), c.config.RoPE.Dim
+	if !hasShape(c.Cos, positions, dim/2) || !hasShape(c.Sin, positions, dim/2) || c.Cos.Type() != c.Sin.Type() {
+		return invalid("Cos is %v and Sin is %v, want one type and one shape, [positions, %d], for a rotary size of %d", c.Cos, c.Sin, dim/2, dim)
+	}
+	return c.checkBinding("Cos", c.Cos)
 }

@@ -1,5 +1,6 @@
-// Package attention records attention over a paged cache, a dense cache or no
-// cache, for batches that mix prefill, chunked prefill and decode.
+// Package attention records attention over a paged cache, a dense cache, an
+// application's own [Pools] or no cache, for batches that mix prefill, chunked
+// prefill and decode.
 //
 // Make one [Attention] for each kind of layer. For each step, make one [Plan],
 // and call [Attention.Forward] with it for every layer. Nothing runs until the

@@ -70,9 +70,24 @@ type RoPE struct {
 	Theta float64
 	// Dim is how many leading elements turn; it is even. Zero means the whole head.
 	Dim int
-	// TrainedFreqs makes Args.InvFreqs required.
+	// TrainedFreqs makes Args.InvFreqs required, or else Args.Cos and Args.Sin.
 	TrainedFreqs bool
+	Queries      QueryTurn `json:",omitzero"`
 }
+
+// QueryTurn says by which position RoPE turns query i of a sequence. It changes
+// neither masking nor position biases.
+type QueryTurn uint8
+
+const (
+	// ByPosition is the query's own: the queries are the last of the keys.
+	ByPosition QueryTurn = iota
+	// FromSeen is i plus the keys that were there before the step. With one query
+	// for each new token, that is the same.
+	FromSeen
+	// AtSeen is the number of keys that were there before the step, for every query.
+	AtSeen
+)
 
 // RelativeBias describes T5's table of position biases, Args.RelativeBias.
 type RelativeBias struct {
@@ -154,6 +169,7 @@ func (c *Config) formula() *forward.Formula {
 		Scale: c.Scale, Softcap: c.Softcap, Causal: c.Masking == Causal, Slopes: c.Slopes,
 		Window: schedule.Reach{Behind: c.windowSide(c.WindowBehind), Ahead: c.windowSide(c.WindowAhead)},
 		Rotary: kvstore.Rotary{Dim: c.RoPE.Dim, Interleaved: c.Position == RotateEveryOther}, Theta: c.RoPE.Theta, Freqs: c.RoPE.freqs(),
+		QueryTurn:     forward.Turn(c.RoPE.Queries),
 		Relative:      forward.Relative{Buckets: r.Buckets, MaxDistance: r.MaxDistance, Bidirectional: r.Bidirectional, BucketOf: r.buckets()},
 		Deterministic: c.Deterministic, Half: c.Precision == Half,
 	}
@@ -235,6 +251,8 @@ func (c *Config) checkPosition() error {
 		return nil
 	case c.RoPE.Dim < 2 || c.RoPE.Dim%2 != 0 || c.RoPE.Dim > c.HeadDim:
 		return invalid("the rotary size is %d, want an even number from 2 to the head size, %d", c.RoPE.Dim, c.HeadDim)
+	case c.RoPE.Queries > AtSeen:
+		return invalid("unknown QueryTurn %d", c.RoPE.Queries)
 	case !finite(c.RoPE.Theta) || c.RoPE.Theta < 0:
 		return invalid("RoPE.Theta is %v, want a positive, finite number", c.RoPE.Theta)
 	}

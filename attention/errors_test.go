@@ -37,6 +37,7 @@ func TestBadConfigs(t *testing.T) {
 		"unknown Precision":                     func(c *config) { c.Precision = 9 },
 		"rotary size is 3, want an even number": rope(3),
 		"is 10, want an even number from 2 to":  rope(10),
+		"unknown QueryTurn":                     func(c *config) { c.Position, c.RoPE.Queries = attention.RotateHalf, 9 },
 		"RoPE is set":                           func(c *config) { c.RoPE.Theta = 5 },
 		"1 ALiBi slopes":                        func(c *config) { c.Slopes = []float32{1} },
 		"slope is not finite":                   func(c *config) { c.Slopes = []float32{1, nan} },

@@ -152,6 +152,18 @@ func TestWindowSidesAndSlopesBySequence(t *testing.T) {
 	runCases(t, cases)
 }
 
+func TestAngleTablesOverAPagedCache(t *testing.T) {
+	cases := map[string]trial.Case{}
+	for _, impl := range []string{attention.Tuned, attention.Reference} {
+		c := trial.Case{Config: rotary(attention.ByPosition), Impl: impl, Sequences: mixed, Angles: true}
+		c.Config.Masking, c.Config.RoPE.TrainedFreqs = attention.NoMasking, true
+		cases[impl] = c
+		c.Sequences, c.Trees, c.Padded = []paged.Entry{appended(50, 4)}, []attention.Tree{{Parents: []int{-1, 0, 0, 2}}}, true
+		cases[impl+", a padded tree"] = c
+	}
+	runCases(t, cases)
+}
+
 func TestEveryPath(t *testing.T) {
 	cases := map[string]trial.Case{}
 	for _, path := range attention.Paths(enginetest.Device(t).Info()) {

@@ -47,7 +47,8 @@ type PlanOption struct {
 // recordings can be submitted again while they grow. Each run is still split by
 // the real lengths. A step that a recording no longer fits fails at Submit with
 // [engine.ErrStale]: one with longer sequences, or with later forks that together
-// have over eight times the tokens of their pool.
+// have over eight times the tokens of their pool. With [Pools], the device refuses
+// a longer sequence instead, and the default is what a row of the table holds.
 func Capacity(tokens int) PlanOption { return PlanOption{capacity: tokens} }
 
 // Splits fixes how many parts decode cuts each sequence's keys into, up to
@@ -81,8 +82,8 @@ func (a *Attention) Replan(plan *Plan, batch *paged.Batch, options ...PlanOption
 	return plan.reset(a, batch, batch.Len(), batch.Entry, options)
 }
 
-// PlanLengths plans a step over a dense cache, or over no cache, where every
-// Seen must be zero. Each sequence has Seen+New keys and Queries queries.
+// PlanLengths plans a step over a dense cache, over Pools, or over no cache, where
+// every Seen must be zero. Each sequence has Seen+New keys and Queries queries.
 func (a *Attention) PlanLengths(sequences []paged.Entry, options ...PlanOption) (*Plan, error) {
 	plan := &Plan{}
 	if err := plan.reset(a, nil, len(sequences), func(i int) paged.Entry { return sequences[i] }, options); err != nil {
@@ -102,6 +103,9 @@ func (p *Plan) reset(a *Attention, batch *paged.Batch, count int, entry func(int
 	}
 	if err := cmp.Or(all.check(), a.config.checkStep(count, entry)); err != nil {
 		return err
+	}
+	if all.trees != nil && a.config.RoPE.Queries != ByPosition {
+		return invalid("Trees give each query its position, so RoPE.Queries cannot be %v", a.config.RoPE.Queries)
 	}
 	trees, err := numberTrees(all.trees, count, entry)
 	if err != nil {

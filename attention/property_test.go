@@ -73,7 +73,7 @@ func drawKernel(r *rand.Rand, paths []attention.Path) (c trial.Case, trees bool,
 	} else if often() {
 		card = pick(r, "a770", "rtx4090")
 	}
-	c.Slopes = seldom()
+	c.Slopes, c.Angles = seldom(), config.RoPE.Dim > 0 && !c.InvFreqs && often()
 	return c, trees, card
 }
 

@@ -12,6 +12,7 @@ var (
 	maskings   = enumeration[Masking]{"causal", "none", "local", "symmetric", "asymmetric"}
 	positions  = enumeration[Position]{"none", "rotate_half", "rotate_every_other", "alibi"}
 	precisions = enumeration[Precision]{"as_stored", "full", "half"}
+	queryTurns = enumeration[QueryTurn]{"by_position", "from_seen", "at_seen"}
 )
 
 func (e enumeration[T]) name(value T) string {
@@ -63,3 +64,12 @@ func (p Precision) MarshalText() ([]byte, error) { return precisions.marshal(p) 
 
 // UnmarshalText reads what MarshalText wrote.
 func (p *Precision) UnmarshalText(text []byte) error { return precisions.unmarshal(p, text) }
+
+// String returns a name such as "from_seen".
+func (q QueryTurn) String() string { return queryTurns.name(q) }
+
+// MarshalText returns the same as String.
+func (q QueryTurn) MarshalText() ([]byte, error) { return queryTurns.marshal(q) }
+
+// UnmarshalText reads what MarshalText wrote.
+func (q *QueryTurn) UnmarshalText(text []byte) error { return queryTurns.unmarshal(q, text) }

@@ -37,7 +37,8 @@ type Node struct {
 // Files returns the GLSL includes, by name.
 func Files() map[string]string {
 	return map[string]string{
-		"plan.glsl": file("plan", record[Item](), constant("int", "NO_TREE", NoTree), record[Node]()),
+		"plan.glsl":  file("plan", record[Item](), constant("int", "NO_TREE", NoTree), record[Node]()),
+		"pools.glsl": file("pools", poolDeclarations()...),
 
 		"codecs.glsl":        file("codecs", codecNumbers()...),
 		"cache_codecs.glsl":  file("cache_codecs", cacheDispatch()...),

@@ -3,6 +3,7 @@ package abi
 import (
 	"fmt"
 	"reflect"
+	"slices"
 	"strings"
 	"unsafe"
 )
@@ -61,4 +62,19 @@ func record[T any]() string {
 	}
 	return structure[T]() + fmt.Sprintf("%[1]s unpack%[1]s(ivec4 quads[%[2]d]) { return %[1]s(%[3]s); }\n#define READ_%[4]s(QUADS, INDEX) unpack%[1]s(ivec4[%[2]d](%[5]s))\n",
 		t.Name(), quads, strings.Join(values, ", "), strings.ToUpper(t.Name()), strings.Join(loads, ", "))
+}
+
+// writer declares a macro WRITE_T(QUADS, INDEX, VALUE), the reverse of a record's READ_T.
+func writer[T any]() string {
+	t, words := reflect.TypeFor[T](), slices.Repeat([]string{"0"}, Words[T]())
+	for field := range t.Fields() {
+		if field.Name != "_" {
+			words[field.Offset/4] = "VALUE." + strings.ToLower(field.Name[:1]) + field.Name[1:]
+		}
+	}
+	stores := make([]string, len(words)/4)
+	for quad := range stores {
+		stores[quad] = fmt.Sprintf("QUADS[%d * (INDEX) + %d] = ivec4(%s)", len(stores), quad, strings.Join(words[4*quad:][:4], ", "))
+	}
+	return fmt.Sprintf("#define WRITE_%s(QUADS, INDEX, VALUE) (%s)\n", strings.ToUpper(t.Name()), strings.Join(stores, ", "))
 }

@@ -1,12 +1,34 @@
 package reference
 
-import "math"
+import (
+	"math"
+	"math/cmplx"
+)
 
 // Rope is a rotary embedding of the first 2*len(Freqs) elements.
 type Rope struct {
 	Freqs       []float64
 	Interleaved bool
 	Offset      int64 // is added to every position
+	// Cos and Sin, if set, are [positions, len(Freqs)], and replace the angles.
+	Cos, Sin []float32
+}
+
+// has reports whether a position has an angle.
+func (r Rope) has(position int) bool {
+	return r.Cos == nil || max(position, -position) < len(r.Cos)/len(r.Freqs)
+}
+
+// factor returns what a pair is multiplied by at a position.
+func (r Rope) factor(position int64, pair int) complex128 {
+	switch at := int(position)*len(r.Freqs) + pair; {
+	case r.Cos == nil:
+		return cmplx.Rect(1, float64(position)*r.Freqs[pair])
+	case position < 0:
+		return cmplx.Conj(r.factor(-position, pair))
+	default:
+		return complex(float64(r.Cos[at]), float64(r.Sin[at]))
+	}
 }
 
 // Freqs returns the default frequencies for a rotary size.
@@ -24,13 +46,12 @@ func (r Rope) Rotate(x []float32, position int) []float64 {
 	for d := range x {
 		turned[d] = float64(x[d])
 	}
-	for i, freq := range r.Freqs {
+	for i := range r.Freqs {
 		a, b := i, i+len(r.Freqs)
 		if r.Interleaved {
 			a, b = 2*i, 2*i+1
 		}
-		angle := (float64(r.Offset) + float64(position)) * freq
-		z := complex(turned[a], turned[b]) * complex(math.Cos(angle), math.Sin(angle))
+		z := complex(turned[a], turned[b]) * r.factor(r.Offset+int64(position), i)
 		turned[a], turned[b] = real(z), imag(z)
 	}
 	return turned

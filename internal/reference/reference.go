@@ -16,7 +16,9 @@ type Problem struct {
 	Causal         bool
 	Window         int
 	Behind, Ahead  int // windows on one side
+	Padding        int // leading keys that are hidden
 	Rope           Rope
+	Turns          []int // if set, the position by which each query turns
 	Slopes, Sinks  []float32
 	Relative       Relative
 	Mask           func(query, key int) bool
@@ -44,7 +46,10 @@ func (p *Problem) Keys() int { return len(p.K) / (p.KVHeads * p.Dim) }
 // Attend computes the row of one query and head.
 func (p *Problem) Attend(query, head int) Row {
 	kvHead := head / (p.QHeads / p.KVHeads)
-	q := p.Rope.Rotate(p.Q[(query*p.QHeads+head)*p.Dim:][:p.Dim], p.position(p.Keys()-p.Queries()+query))
+	var q []float64
+	if p.Keys() > 0 { // else its position may have no angle
+		q = p.Rope.Rotate(p.Q[(query*p.QHeads+head)*p.Dim:][:p.Dim], p.turn(query, p.position(p.Keys()-p.Queries()+query)))
+	}
 
 	sink := math.Inf(-1)
 	if p.Sinks != nil {
@@ -87,6 +92,14 @@ func (p *Problem) position(index int) int {
 	return index
 }
 
+// turn returns the position by which a query turns, given its own.
+func (p *Problem) turn(query, position int) int {
+	if p.Turns != nil {
+		return p.Turns[query]
+	}
+	return position
+}
+
 // logit returns the score of a key, or minus infinity if it is hidden.
 func (p *Problem) logit(q []float64, k []float32, head, query, key int) float64 {
 	distance := p.position(key) - p.position(p.Keys()-p.Queries()+query)
@@ -115,7 +128,7 @@ func (p *Problem) logit(q []float64, k []float32, head, query, key int) float64 
 
 func (p *Problem) visible(query, key, distance int) bool {
 	switch {
-	case p.Window > 0 && max(distance, -distance) >= p.Window:
+	case key < p.Padding, p.Window > 0 && max(distance, -distance) >= p.Window:
 		return false
 	case p.Behind > 0 && -distance >= p.Behind, p.Ahead > 0 && distance >= p.Ahead:
 		return false

@@ -3,7 +3,8 @@
 // launches, and Dispatch records them.
 //
 // What depends on the sequences' lengths reaches the device as inputs of the
-// recording, which are filled anew at each run.
+// recording, which are filled anew at each run. Where only the device knows the
+// lengths, small kernels find the same things: locate, angles and deal.
 package forward
 
 import (
@@ -24,6 +25,7 @@ type Formula struct {
 	Rotary         kvstore.Rotary
 	Theta          float64
 	Freqs          []float64 // the default RoPE frequencies
+	QueryTurn      Turn
 	Relative       Relative
 
 	Deterministic bool
@@ -56,16 +58,18 @@ type Call struct {
 	Formula *Formula
 	Plan    *Plan
 
-	// The cache is Layer if the plan has a batch, else Dense if it is set.
+	// The cache is Layer if the plan has a batch, else Dense or Pools if one is set.
 	Layer       paged.Layer
 	Dense       *engine.Tensor
 	DenseStride int
+	Pools       Pools
 
 	Q, K, V, Out   kvstore.Rows
 	Queries, Fresh Packing // of the queries, and of the new keys and values
 
 	// These may be absent.
 	LSE, Sinks, RelativeBias *engine.Tensor
+	Cos, Sin                 *engine.Tensor
 	Mask, Bias, Slopes       Scores
 	InvFreqs                 []float32
 }

@@ -26,7 +26,10 @@ func (l slopeList) Fill(dst []byte) error {
 
 // Dispatch records the launches, with partial results in memory from the pool.
 func Dispatch(s *Scheduled, pool *scratch.Pool) (err error) {
-	d := dispatcher{Scheduled: *s, list: s.rec.Input(s.work), slopes: whole(s.Slopes.Tensor)}
+	d := dispatcher{Scheduled: *s, slopes: whole(s.Slopes.Tensor)}
+	if d.list, err = s.fillList(); err != nil {
+		return err
+	}
 	if s.Slopes.Tensor == nil && s.Formula.Slopes != nil {
 		d.slopes.Range = s.rec.Input(slopeList{s.Formula})
 	}
@@ -48,6 +51,14 @@ func Dispatch(s *Scheduled, pool *scratch.Pool) (err error) {
 		}
 	}
 	return nil
+}
+
+// fillList returns the list's memory, which the host fills at each run, or else the device.
+func (s *Scheduled) fillList() (engine.Range, error) {
+	if s.dealt != nil {
+		return s.dealt.memory, s.deal()
+	}
+	return s.rec.Input(s.filled), nil
 }
 
 func (d *dispatcher) launch(l *schedule.Launch) error {

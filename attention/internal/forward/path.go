@@ -8,7 +8,6 @@ import (
 	"github.com/vkattn/vkattn/engine"
 	"github.com/vkattn/vkattn/internal/codec"
 	"github.com/vkattn/vkattn/internal/kernel"
-	"github.com/vkattn/vkattn/internal/kvstore"
 )
 
 // A Path is one way to run the kernels on a device. It never changes.
@@ -49,8 +48,9 @@ func Tolerance(onMatrices bool) float64 {
 type Scheduled struct {
 	Stored
 	Kernels Kernels
-	work    *workList
-	turn    kvstore.Rotation // of the queries
+	work    *list // of one of these two
+	filled  *workList
+	dealt   *dealtList
 }
 
 // Launches returns what Dispatch will record.
@@ -78,10 +78,16 @@ func (p *Path) Specialize(s *Stored) Kernels {
 
 // Schedule lays out the launches of a call that has queries. Layers that are alike share them.
 func Schedule(s *Stored, k Kernels) (Scheduled, error) {
-	scheduled := Scheduled{Stored: *s, Kernels: k, turn: s.rotation(s.Queries)}
+	scheduled := Scheduled{Stored: *s, Kernels: k}
 	rules, err := scheduled.rules()
-	if err == nil {
-		scheduled.work, err = s.workList(rules)
+	switch {
+	case err != nil:
+	case s.Pools.Given():
+		scheduled.dealt, err = s.dealtList(rules)
+		scheduled.work = &scheduled.dealt.list
+	default:
+		scheduled.filled, err = s.workList(rules)
+		scheduled.work = &scheduled.filled.list
 	}
 	return scheduled, err
 }
@@ -99,6 +105,12 @@ func (s *Scheduled) rules() (schedule.Rules, error) {
 		},
 		Capacity: s.Plan.Capacity, Splits: s.Plan.Splits, Deterministic: f.Deterministic,
 	}
+	if s.Pools.Given() {
+		r.Capacity = 0
+	}
+	if s.Pools.Lengths != nil {
+		r.Capacity = s.Room()
+	}
 	// A cohort's queries stand in for one sequence's, so nothing may depend on
 	// which sequence a row is from, or on its distance to a key.
 	ownScores := spec.ALiBi || spec.Mask || spec.Tree || spec.BiasType != 0 || spec.RelativeType != 0 || f.HasWindow()
@@ -107,7 +119,8 @@ func (s *Scheduled) rules() (schedule.Rules, error) {
 
 	if spec.Piecewise {
 		r.Pool.Passes, r.Pool.PieceBlocks = len(pieces), s.Store.PieceBlocks()
-		if f.Deterministic && s.Dense == nil && len(pieces) > 1 {
+		inOneBlock := s.Dense != nil || s.Pools.Given() && s.Pools.Table == nil
+		if f.Deterministic && !inOneBlock && len(pieces) > 1 {
 			return r, fmt.Errorf("%w: deterministic mode over a layer larger than one binding (%d bytes) needs device addresses",
 				engine.ErrUnsupported, limit)
 		}

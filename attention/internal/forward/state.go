@@ -26,6 +26,12 @@ type step struct {
 	work            recycled[workList]
 	addresses       recycled[kvstore.AddressTable]
 	dense, uncached recycled[kvstore.Store]
+
+	// For what the device finds.
+	entries recycled[entryList]
+	turns   recycled[turnList]
+	rates   recycled[rateList]
+	dealt   recycled[dealtList]
 }
 
 // spares are a device's states that no recording holds.
@@ -77,6 +83,10 @@ func (s *state) Release() {
 		step.addresses.clear()
 		step.dense.clear()
 		step.uncached.clear()
+		step.entries.clear()
+		step.turns.clear()
+		step.rates.clear()
+		step.dealt.clear()
 	}
 	s.steps.clear()
 	clear(s.stepOf)

@@ -1,9 +1,6 @@
 package forward
 
 import (
-	"math"
-	"slices"
-
 	"github.com/vkattn/vkattn/engine"
 	"github.com/vkattn/vkattn/internal/codec"
 	"github.com/vkattn/vkattn/internal/kernel"
@@ -21,6 +18,8 @@ type Stored struct {
 	rec   *engine.Recording
 	state *state
 	step  *step
+	turn  kvstore.Rotation // of the queries
+	spans engine.Range     // of the sequences in Pools
 }
 
 // Store records the copy of shared blocks, and the storing of a call's new keys and values.
@@ -36,12 +35,25 @@ func Store(rec *engine.Recording, c *Call) (s Stored, err error) {
 		return s, err
 	}
 	layer := kvstore.Layer(c.Layer)
-	s.Where = Where{&s.step.lengths, placement{c.Dense != nil, layer.Window(), s.Store.Format().BlockSize}, layer.Index(), c.Queries}
+	s.Where = Where{&s.step.lengths, placement{c.Dense != nil || c.Pools.Given(), layer.Window(), s.Store.Format().BlockSize}, layer.Index(), c.Queries}
+	var slots engine.Range
+	switch {
+	case c.Pools.Given() && c.Plan.Len() > 0:
+		found, err := s.locate()
+		if err != nil {
+			return s, err
+		}
+		slots, s.spans = found.slots, found.spans
+	case c.Fresh.Tokens() > 0:
+		slots = s.slots()
+	}
+	keyTurn, queryTurn := s.rotations()
+	s.turn = queryTurn
 	if c.Fresh.Tokens() > 0 {
 		if c.Plan.Batch != nil {
 			layer.Owner().BeginWrite(rec, layer.Index(), c.Plan.Batch)
 		}
-		s.Store.Scatter(rec, s.slots(), c.K, c.V, s.rotation(c.Fresh))
+		s.Store.Scatter(rec, slots, c.K, c.V, keyTurn)
 	}
 	return s, nil
 }
@@ -53,6 +65,9 @@ func (s *Stored) findStore() (*kvstore.Store, error) {
 	case s.Dense != nil:
 		store := s.step.dense.add()
 		return store, store.BorrowDense(s.Dense, s.DenseStride)
+	case s.Pools.Given():
+		store := s.step.dense.add()
+		return store, store.BorrowPools(s.Pools.Keys, s.Pools.Values, s.Pools.Layout())
 	}
 	h := &s.Formula.Heads
 	format := kvstore.Format{Codec: codec.F32, BlockSize: uncachedBlockSize, Heads: h.KV, KeyDim: h.KeyDim, ValueDim: h.ValueDim}
@@ -98,61 +113,4 @@ func (l *slotList) Fill(dst []byte) error {
 		kvstore.PadSlots(slots[q.New:])
 	}
 	return err
-}
-
-// An angleTable uploads the cosines and sines of each row's position. The rows
-// of a sequence are its last tokens.
-type angleTable struct {
-	lengths *lengths
-	packing Packing
-	rows    int
-	rotary  kvstore.Rotary
-	freqs   []float64
-	given   []float32 // replaces freqs, unless it is empty
-}
-
-func (s *Stored) rotation(rows Packing) kvstore.Rotation {
-	f := s.Formula
-	if f.Rotary.Dim == 0 {
-		return kvstore.Rotation{}
-	}
-	table := s.step.angles.find(func(t *angleTable) bool {
-		return t.packing.Padded == rows.Padded && slices.Equal(t.packing.Starts, rows.Starts) && slices.Equal(t.given, s.InvFreqs)
-	})
-	if table == nil {
-		table = s.step.angles.add()
-		*table = angleTable{&s.step.lengths, rows, rows.Rows(), f.Rotary, f.Freqs, append(table.given[:0], s.InvFreqs...)}
-	}
-	return kvstore.Rotation{Rotary: f.Rotary, Angles: s.rec.Input(table)}
-}
-
-func (t *angleTable) Size() int { return t.rows * t.rotary.RowBytes() }
-
-func (t *angleTable) Fill(dst []byte) error {
-	if err := t.lengths.check(); err != nil {
-		return err
-	}
-	width := t.rotary.RowBytes() / 4
-	for i := range t.packing.Sequences() {
-		q, tokens := t.lengths.plan.Sequence(i), t.packing.Starts[i+1]-t.packing.Starts[i]
-		offset := t.lengths.plan.Offset(i)
-		for token := range tokens {
-			position := q.Keys() - tokens + token
-			if q.Tree != nil {
-				position = q.Seen + q.Tree[token].Offset
-			}
-			t.fillRow(kernel.As[float32](dst)[(t.packing.Row(i)+token)*width:][:width], offset+int64(position))
-		}
-	}
-	return nil
-}
-
-func (t *angleTable) fillRow(row []float32, position int64) {
-	for pair, freq := range t.freqs {
-		if len(t.given) > 0 {
-			freq = float64(t.given[pair])
-		}
-		sin, cos := math.Sincos(float64(position) * freq)
-		row[pair], row[len(row)/2+pair] = float32(cos), float32(sin)
-	}
 }

@@ -15,15 +15,28 @@ var (
 	nodeWords = abi.Words[abi.Node]()
 )
 
-// A workList is a schedule with the input that its kernels read: relative
-// buckets, tree nodes, block tables and items, in that order.
-type workList struct {
-	schedule schedule.Schedule
-	formula  *Formula
-	where    Where
-
-	// Offsets in words.
+// A list is a schedule with the layout of what its kernels read: relative buckets,
+// tree nodes, block tables and items, in that order. Offsets count words.
+type list struct {
+	schedule                   schedule.Schedule
 	nodesAt, tablesAt, itemsAt int
+}
+
+func (l *list) bytes() int { return 4 * (l.itemsAt + itemWords*l.schedule.Items) }
+
+func (l *list) checkSize() error {
+	if limit := l.schedule.Limits.BindingBytes; int64(l.bytes()) > limit {
+		return fmt.Errorf("%w: the step's tables and splits take %d bytes, and the device binds %d: feed fewer tokens a step", engine.ErrLimit, l.bytes(), limit)
+	}
+	return nil
+}
+
+// A workList is a list that the host fills, as an input.
+type workList struct {
+	list
+	formula *Formula
+	where   Where
+
 	// homes has where each sequence's table starts while all have room to grow.
 	// Few words then change from one run to the next.
 	homes []int
@@ -45,9 +58,8 @@ func (s *Stored) workList(rules schedule.Rules) (*workList, error) {
 	if err == nil {
 		err = w.schedule.Lay(rules, sequences)
 	}
-	if err == nil && int64(w.Size()) > rules.Limits.BindingBytes {
-		err = fmt.Errorf("%w: the step's tables and splits take %d bytes, and the device binds %d: feed fewer tokens a step",
-			engine.ErrLimit, w.Size(), rules.Limits.BindingBytes)
+	if err == nil {
+		err = w.checkSize()
 	}
 	return w, err
 }
@@ -75,7 +87,7 @@ func (w *workList) layTables(rules schedule.Rules, sequences []schedule.Sequence
 }
 
 // Size implements engine.Source.
-func (w *workList) Size() int { return 4 * (w.itemsAt + itemWords*w.schedule.Items) }
+func (w *workList) Size() int { return w.bytes() }
 
 // Fill implements engine.Source.
 func (w *workList) Fill(dst []byte) error {

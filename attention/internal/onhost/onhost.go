@@ -19,6 +19,7 @@ import (
 type Inputs struct {
 	call                                   *forward.Call
 	queries, bias, relative, sinks, slopes []float32
+	cos, sin                               []float32
 	mask                                   []byte
 }
 
@@ -27,6 +28,7 @@ func Download(ctx context.Context, c *forward.Call, q *engine.Tensor) (in *Input
 	in = &Inputs{call: c, slopes: c.Formula.Slopes}
 	tensors := map[*[]float32]*engine.Tensor{
 		&in.queries: q, &in.bias: c.Bias.Tensor, &in.relative: c.RelativeBias, &in.sinks: c.Sinks, &in.slopes: c.Slopes.Tensor,
+		&in.cos: c.Cos, &in.sin: c.Sin,
 	}
 	for values, t := range tensors {
 		if t != nil && err == nil {
@@ -63,6 +65,7 @@ func (in *Inputs) Problem(sequence int) *reference.Problem {
 		},
 	}
 	p.Rope.Offset = c.Plan.Offset(sequence)
+	p.Rope.Cos, p.Rope.Sin, p.Turns = in.cos, in.sin, turns(f.QueryTurn, q.Seen, q.Queries)
 	for query := range q.Queries {
 		p.Q = append(p.Q, in.queries[(row+query)*c.Q.Stride:][:p.QHeads*p.Dim]...)
 	}
@@ -81,6 +84,20 @@ func (in *Inputs) Problem(sequence int) *reference.Problem {
 	return p
 }
 
+// turns returns the position by which each query turns, or nil for its own.
+func turns(turn forward.Turn, seen, queries int) (positions []int) {
+	for query := range queries {
+		switch turn {
+		case forward.FromSeen:
+			positions = append(positions, seen+query)
+		case forward.AtSeen:
+			positions = append(positions, seen)
+		case forward.ByPosition:
+		}
+	}
+	return positions
+}
+
 // Record records a step on the host that attends to what the cache then holds,
 // and uploads the results. q and out are the tensors of the call's Q and Out.
 func Record(rec *engine.Recording, s forward.Stored, q, out *engine.Tensor) {
@@ -97,6 +114,10 @@ func attend(ctx context.Context, s *forward.Stored, q, out *engine.Tensor) error
 	if err != nil {
 		return err
 	}
+	pools, err := downloadPools(ctx, &s.Call)
+	if err != nil {
+		return err
+	}
 	// The outputs are read too, so that their padding is written back as it was.
 	var lse []float32
 	outputs, err := out.Floats(ctx)
@@ -108,7 +129,9 @@ func attend(ctx context.Context, s *forward.Stored, q, out *engine.Tensor) error
 	}
 	for i := range sequences {
 		p := in.Problem(i)
-		if err := readCache(ctx, s, p, i, &sequences[i]); err != nil {
+		if pools != nil {
+			readPools(pools, &s.Call, p, i)
+		} else if err := readCache(ctx, s, p, i, &sequences[i]); err != nil {
 			return err
 		}
 		for n := range p.Queries() * p.QHeads {

@@ -5,6 +5,7 @@ import (
 
 	"github.com/vkattn/vkattn/attention/internal/geometry"
 	"github.com/vkattn/vkattn/engine"
+	"github.com/vkattn/vkattn/internal/abi"
 	"github.com/vkattn/vkattn/internal/kernel"
 	"github.com/vkattn/vkattn/internal/kvstore"
 )
@@ -21,7 +22,7 @@ const (
 	// fixedSplit is decode's in deterministic mode.
 	fixedSplit = 512
 	// SplitGrain makes splits start on whole bursts of all of a workgroup's teams.
-	SplitGrain = 32
+	SplitGrain = abi.SplitGrain
 	// scratchBytes bounds the partial results that exist at once.
 	scratchBytes = 64 << 20
 )

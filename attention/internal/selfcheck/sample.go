@@ -41,7 +41,7 @@ func newSample(ctx context.Context, like *forward.Stored, c *Chain) (*sample, er
 	s := &sample{dev: like.Store.Device(), random: rand.New(rand.NewPCG(1, uint64(c.Kernel)))}
 	s.call = forward.Call{Formula: tamed(like.Formula, c.Kernels.Spec.ALiBi), Plan: &forward.Plan{}, DenseStride: like.DenseStride}
 	format := like.Store.Format()
-	entries := entriesFor(c, like.Dense != nil)
+	entries := entriesFor(c, like.Dense != nil || c.dealt && like.Pools.Table == nil)
 	var batch *paged.Batch
 	switch {
 	case like.Plan.Batch != nil:
@@ -50,6 +50,8 @@ func newSample(ctx context.Context, like *forward.Stored, c *Chain) (*sample, er
 		shape := like.Dense.Shape()
 		shape[1] = len(entries)
 		s.call.Dense = s.tensor(like.Dense.Type(), c.Kernels.Spec.Store.Aligned, shape...)
+	case c.dealt:
+		s.makePools(ctx, &like.Pools, c.Kernels.Spec.Store.Aligned, entries)
 	}
 	if s.err != nil {
 		return s, s.err
@@ -152,6 +154,30 @@ func (s *sample) openBatch(f kvstore.Format, entries []paged.Entry) (batch *page
 	s.call.Layer = s.cache.Layer(0)
 	batch, s.err = s.cache.Append(extents...)
 	return batch
+}
+
+// makePools gives the sequences every other block, last first, if the call has a table.
+func (s *sample) makePools(ctx context.Context, like *forward.Pools, aligned bool, entries []paged.Entry) {
+	longest := 1
+	for _, e := range entries {
+		longest = max(longest, e.New)
+	}
+	width := kernel.CeilDiv(longest, like.BlockSize())
+	blocks := make([]int32, len(entries)*width)
+	for i := range blocks {
+		blocks[i] = int32(len(blocks) - 1 - i%width*len(entries) - i/width)
+	}
+	pool := func(t *engine.Tensor) *engine.Tensor {
+		return s.tensor(t.Type(), aligned, len(blocks), t.Dim(1), t.Dim(2), t.Dim(3))
+	}
+	s.call.Pools = forward.Pools{Keys: pool(like.Keys), Values: pool(like.Values), HeadsFirst: like.HeadsFirst}
+	if like.Table == nil {
+		return
+	}
+	s.call.Pools.Table = s.tensor(engine.I32, true, len(entries), width)
+	if s.err == nil {
+		s.err = s.call.Pools.Table.SetInts(ctx, blocks)
+	}
 }
 
 // tensor makes a tensor that lasts until close, or returns nil after an error.

@@ -29,6 +29,8 @@ type Chain struct {
 	// Scatter is specialized by these too.
 	keyType, valueType engine.DType
 	rowsAligned        bool
+	// dealt is set for pools, whose slots and items the device finds.
+	dealt bool
 }
 
 // ChainOf returns one of a call's chains.
@@ -36,14 +38,14 @@ func ChainOf(s *forward.Scheduled, of geometry.Kernel, r schedule.Reduction) Cha
 	k, v := s.K, s.V
 	switch {
 	case s.Fresh.Tokens() > 0:
-	case s.Plan.Batch == nil && s.Dense == nil: // the keys' type is that of their store
+	case s.Plan.Batch == nil && s.Dense == nil && !s.Pools.Given(): // the keys' type is that of their store
 		k = s.Q
 		k.Type = engine.DType(s.Kernels.Spec.Store.Codec)
 		v = k
 	default: // the tokens in the cache are taken to have been like the queries
 		k, v = s.Q, s.Q
 	}
-	return Chain{s.Kernels, of, r, k.Type, v.Type, k.Aligned() && v.Aligned()}
+	return Chain{s.Kernels, of, r, k.Type, v.Type, k.Aligned() && v.Aligned(), s.Pools.Given()}
 }
 
 // Run checks a chain of the call s, unless the device's tuning file has the outcome.
@@ -65,7 +67,11 @@ func Run(s *forward.Stored, c Chain, lastResort bool) error {
 // name changes with the code and the constants of any of the chain's pipelines.
 func (c *Chain) name() (string, error) {
 	attend, reduce := c.Kernels.Describe(c.Kernel, schedule.NoReduction), c.Kernels.Describe(c.Kernel, c.Reduction)
-	fingerprint, err := kernel.Fingerprint(kernel.Module{Name: "scatter"}, attend, reduce)
+	pipelines := []kernel.Described{kernel.Module{Name: "scatter"}, attend, reduce}
+	if c.dealt {
+		pipelines = append(pipelines, kernel.Module{Name: "locate"}, kernel.Module{Name: "deal"})
+	}
+	fingerprint, err := kernel.Fingerprint(pipelines...)
 	return fmt.Sprintf("%v %s, %v %v %v", c.Kernel, fingerprint, c.keyType, c.valueType, c.rowsAligned), err
 }
 

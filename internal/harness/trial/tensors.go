@@ -125,6 +125,10 @@ func (t *Trial) uploadScoreTensors(ctx context.Context) {
 	if first.Relative.Table != nil {
 		t.Args.RelativeBias = t.upload(ctx, t.c.Input, first.Relative.Table, c.Relative.Buckets, c.QHeads)
 	}
+	if rope, pairs := &first.Rope, c.RoPE.Dim/2; t.c.Angles {
+		t.Args.Cos = t.upload(ctx, t.c.Input, rope.Cos, len(rope.Cos)/pairs, pairs)
+		t.Args.Sin = t.upload(ctx, t.c.Input, rope.Sin, len(rope.Sin)/pairs, pairs)
+	}
 	if t.c.Slopes {
 		var slopes []float32
 		for _, p := range t.problems {

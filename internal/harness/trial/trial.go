@@ -66,6 +66,7 @@ type Case struct {
 	Misaligned           bool // tensors start in the middle of a word
 	LSE, Sinks, InvFreqs bool
 	Slopes               bool // each sequence has its own
+	Angles               bool // RoPE takes them from tables
 	Mask, Bias           Form
 	Seed                 uint64
 }
@@ -227,6 +228,11 @@ func (t *Trial) drawProblems() {
 		for i, freq := range t.Args.InvFreqs {
 			shared.Rope.Freqs[i] = float64(freq)
 		}
+	}
+	if t.c.Angles {
+		// Queries may lie before the first key, and a tree's tokens after the last.
+		angles := (t.longestKeys() + t.most(queriesOf) + 64) * c.RoPE.Dim / 2
+		shared.Rope.Cos, shared.Rope.Sin = t.draw(angles, 0.5, t.c.Input), t.draw(angles, 0.5, t.c.Input)
 	}
 	if t.c.Sinks {
 		shared.Sinks = t.draw(c.QHeads, 2*scoreSpread, t.c.Input)
