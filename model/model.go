@@ -49,14 +49,14 @@ type Options struct {
 	Precision attention.Precision
 }
 
-// Load reads a folder with a config.json and safetensors weights, as transformers
-// saves it. Matrices keep their stored type, and stream through a few megabytes
-// of host memory.
-func Load(ctx context.Context, dev *engine.Device, dir string, o Options) (*Model, error) {
+// Load reads a GGUF file, single or split, or a folder with a config.json and
+// safetensors weights, as transformers saves it. Matrices keep their stored type,
+// and stream through a few megabytes of host memory.
+func Load(ctx context.Context, dev *engine.Device, path string, o Options) (*Model, error) {
 	if err := dev.Err(); err != nil {
 		return nil, err
 	}
-	n, err := network.Load(ctx, dev, source.Folder(dir), o.Precision)
+	n, err := network.Load(ctx, dev, source.At(path), o.Precision)
 	if err != nil {
 		return nil, err
 	}

@@ -3,15 +3,21 @@ package paged
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"slices"
 
 	"github.com/vkattn/vkattn/engine"
 	"github.com/vkattn/vkattn/internal/family"
+	"github.com/vkattn/vkattn/internal/gguf"
 	"github.com/vkattn/vkattn/internal/hfconfig"
 )
 
-// ReadModelConfig is [ParseModelConfig] for a file.
+// ReadModelConfig is [ParseModelConfig] for a config.json, or for a GGUF file of a family
+// that package model runs.
 func ReadModelConfig(path string) (Config, error) {
+	if gguf.Is(path) {
+		return readGGUFConfig(path)
+	}
 	data, err := hfconfig.ReadFile(path)
 	if err != nil {
 		return Config{}, fmt.Errorf("vkattn: model config: %w", err)
@@ -21,6 +27,22 @@ func ReadModelConfig(path string) (Config, error) {
 		return Config{}, fmt.Errorf("%s: %w", path, err)
 	}
 	return c, nil
+}
+
+func readGGUFConfig(path string) (Config, error) {
+	file, err := gguf.Open(path)
+	if _, unreadable := errors.AsType[*fs.PathError](err); unreadable {
+		return Config{}, fmt.Errorf("vkattn: model config: %w", err)
+	}
+	if err != nil {
+		return Config{}, invalid("%v", err)
+	}
+	defer func() { _ = file.Close() }() // it was only read
+	translation, err := family.Translate(file)
+	if problem, ok := errors.AsType[*hfconfig.Error](err); ok {
+		return Config{}, invalid("%s", problem.Text)
+	}
+	return cacheOf(translation.Config)
 }
 
 // ParseModelConfig reads Layers, KVHeads, HeadDim, ValueDim and Windows from a
@@ -34,7 +56,11 @@ func ParseModelConfig(data []byte) (Config, error) {
 	if len(data) > hfconfig.MaxBytes {
 		return Config{}, fmt.Errorf("%w: the model config is over %d bytes: is it a config.json?", engine.ErrLimit, hfconfig.MaxBytes)
 	}
-	shape, err := family.ReadShape(hfconfig.Parse("the model config", data))
+	return cacheOf(hfconfig.Parse("the model config", data))
+}
+
+func cacheOf(config *hfconfig.Config) (Config, error) {
+	shape, err := family.ReadShape(config)
 	if problem, ok := errors.AsType[*hfconfig.Error](err); ok {
 		return Config{}, invalid("%s", problem.Text)
 	}

@@ -32,6 +32,8 @@ type family struct {
 	// windows returns [Shape.Windows]. It is nil if no layer has one.
 	windows func(c *hfconfig.Config, layers int) []int
 	diagram func(c *hfconfig.Config, shape Shape) Diagram
+	// gguf is zero if the family is not read from GGUF files.
+	gguf ggufForm
 }
 
 var families = map[string]family{}

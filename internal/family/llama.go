@@ -20,7 +20,16 @@ func init() {
 				b.biasFeedForward(hfconfig.Get(c, "mlp_bias", false))
 			})
 		},
+		gguf: ggufForm{architecture: "llama", interleaved: true, configure: configureLlama},
 	})
+}
+
+// configureLlama also serves Mistral, whose files have Llama's architecture.
+func configureLlama(t *Translation) {
+	t.values["attention_bias"], t.values["mlp_bias"] = t.has("blk.0.attn_q.bias"), t.has("blk.0.ffn_up.bias")
+	if t.number("attention.sliding_window") != 0 {
+		t.values["model_type"], t.values["sliding_window"] = "mistral", t.size("attention.sliding_window", 0, maxWindow)
+	}
 }
 
 // A llamaBlock is what transformers calls a decoder layer.

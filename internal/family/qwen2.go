@@ -19,6 +19,7 @@ func init() {
 				a.Q.Bias, a.K.Bias, a.V.Bias = true, true, true
 			})
 		},
+		gguf: ggufForm{architecture: "qwen2"},
 	})
 }
 

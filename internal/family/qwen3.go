@@ -20,5 +20,9 @@ func init() {
 				b.attention.KNorm = b.path + "self_attn.k_norm"
 			})
 		},
+		gguf: ggufForm{architecture: "qwen3", modules: map[string]string{
+			"model.layers.#.self_attn.q_norm": "blk.#.attn_q_norm",
+			"model.layers.#.self_attn.k_norm": "blk.#.attn_k_norm",
+		}},
 	})
 }

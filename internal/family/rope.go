@@ -43,8 +43,11 @@ var ropeTypes = map[string]func(*ropeReader){
 var ropeKeys = []string{
 	"rope_type", "type", "rope_theta", "partial_rotary_factor", "factor", "original_max_position_embeddings",
 	"low_freq_factor", "high_freq_factor", "attention_factor", "beta_fast", "beta_slow", "mscale", "mscale_all_dim",
-	"truncate", "short_factor", "long_factor", "finetuned",
+	"truncate", "short_factor", "long_factor", "finetuned", divisorsKey,
 }
+
+// divisorsKey lists what divides each frequency, whatever the type. It is all that GGUF keeps of the type llama3.
+const divisorsKey = "gguf_divisors"
 
 // readRoPE reads the RoPE of heads of size dim. Transformers 4 writes rope_theta
 // and rope_scaling; version 5 puts both in rope_parameters.
@@ -77,9 +80,13 @@ func readRoPE(c *hfconfig.Config, dim, context int) *RoPE {
 
 // freqs returns the plain frequencies as adjust changes them.
 func (r *ropeReader) freqs(adjust func(pair int, freq float64) float64) []float32 {
-	freqs := make([]float32, (r.dim+1)/2)
+	freqs, divisors := make([]float32, (r.dim+1)/2), hfconfig.Get[[]float64](r.Config, divisorsKey, nil)
 	for pair := range freqs {
-		freqs[pair] = float32(adjust(pair, math.Pow(r.theta, -2*float64(pair)/float64(r.dim))))
+		freq := adjust(pair, math.Pow(r.theta, -2*float64(pair)/float64(r.dim)))
+		if pair < len(divisors) {
+			freq /= divisors[pair]
+		}
+		freqs[pair] = float32(freq)
 	}
 	return freqs
 }

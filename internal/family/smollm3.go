@@ -27,6 +27,7 @@ func init() {
 				}
 			})
 		},
+		gguf: ggufForm{architecture: "smollm3", interleaved: true},
 	})
 }
 

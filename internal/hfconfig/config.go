@@ -68,6 +68,23 @@ func Parse(name string, data []byte) *Config {
 	return c
 }
 
+// Of returns a config of Go values. One that JSON cannot hold, such as NaN, becomes
+// text, and so fails only if it is read.
+func Of(name string, values map[string]any) *Config {
+	c := &Config{name: name, values: map[string]json.RawMessage{}, err: new(error)}
+	for key, value := range values {
+		text, err := json.Marshal(value)
+		if err != nil {
+			text, _ = json.Marshal(fmt.Sprint(value)) // a string always has JSON
+		}
+		c.values[key] = text
+	}
+	return c
+}
+
+// Name returns what errors call the config.
+func (c *Config) Name() string { return c.name }
+
 // Err returns the first [*Error] of the config or of an object within it.
 func (c *Config) Err() error { return *c.err }
 

@@ -36,6 +36,8 @@ import (
 	"regexp"
 	"strings"
 	"time"
+
+	"github.com/vkattn/vkattn/internal/gguf"
 )
 
 var (
@@ -86,11 +88,11 @@ var idPattern = regexp.MustCompile(`^(\w[\w.-]{0,95}/)?\w[\w.-]{0,95}$`)
 func Resolve(ctx context.Context, model string, opts Options) (string, error) {
 	path := expandHome(model)
 	info, statErr := os.Stat(path)
-	if statErr == nil && info.IsDir() {
+	if statErr == nil && (info.IsDir() || gguf.Is(path)) {
 		return path, nil
 	}
 	if statErr == nil {
-		return "", fmt.Errorf("%w: %q is a file; name the folder that holds %s", ErrNoFolder, model, configFile)
+		return "", fmt.Errorf("%w: %q is a file; name a GGUF file, or the folder that holds %s", ErrNoFolder, model, configFile)
 	}
 	id, revision, pinned := strings.Cut(model, "@")
 	if !idPattern.MatchString(id) || strings.Contains(id, "--") || strings.Contains(id, "..") {

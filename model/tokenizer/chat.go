@@ -142,7 +142,7 @@ func (c chatTemplates) spells(text string) bool {
 
 func (c chatTemplates) choose(values map[string]template.Value) (lazyTemplate, error) {
 	if len(c.byName) == 0 {
-		return nil, fmt.Errorf("%w: there is no chat_template.jinja, and no chat_template in tokenizer_config.json", ErrNoTemplate)
+		return nil, fmt.Errorf("%w: there is no chat_template.jinja, and no chat_template in tokenizer_config.json or the GGUF file", ErrNoTemplate)
 	}
 	given := func(name string) bool { return !values[name].IsUndefined() && !values[name].IsNone() }
 	name := defaultTemplate

@@ -12,20 +12,34 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/vkattn/vkattn/internal/gguf"
 	"github.com/vkattn/vkattn/internal/pyjson"
 )
 
 // Load reads tokenizer.json from a model's folder, and tokenizer_config.json,
 // special_tokens_map.json, chat_template.jinja and additional_chat_templates if they are there.
-func Load(dir string) (*Tokenizer, error) {
-	t, err := load(os.DirFS(cmp.Or(dir, ".")))
-	if err == nil {
-		return t, nil
+//
+// Given a GGUF file, it reads the vocabulary and chat templates within, and its ids are llama.cpp's.
+func Load(path string) (*Tokenizer, error) {
+	if gguf.Is(path) {
+		return loadGGUF(path)
 	}
-	if errors.Is(err, ErrUnsupported) {
-		return nil, fmt.Errorf("%w in %s", err, dir)
+	t, err := load(os.DirFS(cmp.Or(path, ".")))
+	if errors.Is(err, fs.ErrNotExist) {
+		err = fmt.Errorf("%w%s", err, gguf.FolderHint(path))
 	}
-	return nil, fmt.Errorf("%w in %s: %w", ErrFormat, dir, err)
+	return t, locate(err, path)
+}
+
+// locate gives an error its kind and its place. It passes nil through.
+func locate(err error, path string) error {
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, ErrUnsupported):
+		return fmt.Errorf("%w in %s", err, path)
+	}
+	return fmt.Errorf("%w in %s: %w", ErrFormat, path, err)
 }
 
 // tokenizerFile is tokenizer.json.
@@ -79,12 +93,16 @@ func load(folder fs.FS) (*Tokenizer, error) {
 	if err != nil {
 		return nil, err
 	}
-
-	t := &Tokenizer{chat: newChatTemplates(config), special: map[int32]bool{}}
-	var vocab map[string]int32
-	if t.model, vocab, err = file.Model.build(); err != nil {
+	m, vocab, err := file.Model.build()
+	if err != nil {
 		return nil, err
 	}
+	return file.assemble(m, vocab, config)
+}
+
+// assemble builds the pipeline around a model.
+func (file *tokenizerFile) assemble(m model, vocab map[string]int32, config *config) (_ *Tokenizer, err error) {
+	t := &Tokenizer{model: m, chat: newChatTemplates(config), special: map[int32]bool{}}
 	if t.normalize, err = file.Normalizer.build(); err != nil {
 		return nil, err
 	}

@@ -16,11 +16,12 @@ import (
 type checkpoint struct {
 	source.Weights
 	diagram *family.Diagram
+	config  string          // its name, for messages
 	used    map[string]bool // has a key for every tensor
 }
 
-func newCheckpoint(weights source.Weights, d *family.Diagram) *checkpoint {
-	c := &checkpoint{Weights: weights, diagram: d, used: map[string]bool{}}
+func newCheckpoint(weights source.Weights, d *family.Diagram, config string) *checkpoint {
+	c := &checkpoint{Weights: weights, diagram: d, config: config, used: map[string]bool{}}
 	for _, name := range weights.Names() {
 		c.used[name] = false
 	}
@@ -42,12 +43,12 @@ func (c *checkpoint) resolve(name string) (stored string, found bool) {
 func (c *checkpoint) find(name string, shape ...int) (source.Tensor, error) {
 	stored, found := c.resolve(name)
 	if !found {
-		return nil, fmt.Errorf("%w: the weights have no tensor %s", hfconfig.ErrFormat, name)
+		return nil, fmt.Errorf("%w: the weights have no tensor %s", hfconfig.ErrFormat, c.Spelling(name))
 	}
 	c.used[stored] = true
 	t, err := c.Tensor(stored)
 	if err == nil && !slices.Equal(t.Shape(), shape) {
-		err = fmt.Errorf("%w: tensor %s has the shape %v, and config.json implies %v", hfconfig.ErrFormat, stored, t.Shape(), shape)
+		err = fmt.Errorf("%w: tensor %s has the shape %v, and %s implies %v", hfconfig.ErrFormat, c.Spelling(stored), t.Shape(), c.config, shape)
 	}
 	return t, err
 }
@@ -74,9 +75,9 @@ func (c *checkpoint) unused() error {
 	for name, used := range c.used {
 		isEnding := func(ending string) bool { return strings.HasSuffix(name, ending) }
 		if used {
-			usedLayers[layerPath.FindString(name)] = true
+			usedLayers[layerPath.FindString(c.Spelling(name))] = true
 		} else if !slices.ContainsFunc(c.diagram.Leftovers, isEnding) {
-			names = append(names, name)
+			names = append(names, c.Spelling(name))
 		}
 	}
 	if len(names) == 0 {
@@ -88,10 +89,10 @@ func (c *checkpoint) unused() error {
 		}
 	}
 	if len(extraLayers) > 0 {
-		return fmt.Errorf("model: the weights have more layers than config.json gives, so the text may be wrong; unused: %s",
-			firstFew(slices.Collect(maps.Keys(extraLayers))))
+		return fmt.Errorf("model: the weights have more layers than %s gives, so the text may be wrong; unused: %s",
+			c.config, firstFew(slices.Collect(maps.Keys(extraLayers))))
 	}
-	return fmt.Errorf("model: the weights have tensors that config.json has no use for, so the text may be wrong; unused: %s", firstFew(names))
+	return fmt.Errorf("model: the weights have tensors that %s has no use for, so the text may be wrong; unused: %s", c.config, firstFew(names))
 }
 
 func firstFew(names []string) string {

@@ -56,7 +56,7 @@ func Load(ctx context.Context, dev *engine.Device, src source.Source, precision 
 	defer func() { _ = weights.Close() }() // they were only read
 
 	l := &loader{
-		ctx: ctx, checkpoint: newCheckpoint(weights, diagram), uploader: ops.Uploader{Device: dev}, precision: precision,
+		ctx: ctx, checkpoint: newCheckpoint(weights, diagram, config.Name()), uploader: ops.Uploader{Device: dev}, precision: precision,
 		sums: tensorSums{}, relativeBiases: map[string]*engine.Tensor{}, attentions: map[attentionKind]*attention.Attention{},
 	}
 	n := &Network{Diagram: diagram, Device: dev, kernels: kernels}

@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/vkattn/vkattn/internal/codec"
+	"github.com/vkattn/vkattn/internal/gguf"
 	"github.com/vkattn/vkattn/internal/hfconfig"
 	"github.com/vkattn/vkattn/internal/safetensors"
 	"github.com/vkattn/vkattn/model/hub"
@@ -20,6 +21,9 @@ type Folder string
 // Configs reads config.json, and generation_config.json if there is one.
 func (f Folder) Configs() (model, generation *hfconfig.Config, err error) {
 	model, err = f.config("config.json")
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil, fmt.Errorf("%w%s", err, gguf.FolderHint(string(f)))
+	}
 	if err != nil {
 		return nil, nil, err
 	}
@@ -77,6 +81,8 @@ func (s *shards) Tensor(name string) (Tensor, error) {
 	}
 	return shardTensor{t}, nil
 }
+
+func (s *shards) Spelling(name string) string { return name }
 
 func (s *shards) Close() (err error) {
 	for _, file := range s.files {

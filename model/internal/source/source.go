@@ -3,6 +3,7 @@ package source
 
 import (
 	"github.com/vkattn/vkattn/internal/codec"
+	"github.com/vkattn/vkattn/internal/gguf"
 	"github.com/vkattn/vkattn/internal/hfconfig"
 )
 
@@ -15,12 +16,22 @@ type Source interface {
 	Weights() (Weights, error)
 }
 
+// At returns the source at a path.
+func At(path string) Source {
+	if gguf.Is(path) {
+		return GGUF(path)
+	}
+	return Folder(path)
+}
+
 // Weights are tensors by name.
 type Weights interface {
 	// Names lists every tensor, in any order.
 	Names() []string
 	// Tensor returns one of Names. A type that no kernel reads is [hfconfig.ErrUnsupported].
 	Tensor(name string) (Tensor, error)
+	// Spelling returns what the files call a tensor, or would if they had it. It is for messages.
+	Spelling(name string) string
 	Close() error
 }
 

@@ -1,0 +1,250 @@
+package family
+
+import (
+	"cmp"
+	"errors"
+	"maps"
+	"math"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/vkattn/vkattn/internal/gguf"
+	"github.com/vkattn/vkattn/internal/hfconfig"
+)
+
+// A ggufForm says how a family's GGUF files differ from the common form.
+type ggufForm struct {
+	architecture string // as general.architecture has it
+	// interleaved means that the converter has put the two elements of each RoPE pair
+	// side by side, in the rows of Q and K.
+	interleaved bool
+	// modules adds to ggufModules, or overrides it.
+	modules map[string]string
+	// configure, if set, changes the config that the common keys give.
+	configure func(t *Translation)
+}
+
+// ggufModules gives a file's name for each module of transformers. A # is a layer's index.
+var ggufModules = map[string]string{
+	"model.embed_tokens": "token_embd",
+	"model.norm":         "output_norm",
+	"lm_head":            "output",
+
+	"model.layers.#.input_layernorm":          "blk.#.attn_norm",
+	"model.layers.#.self_attn.q_proj":         "blk.#.attn_q",
+	"model.layers.#.self_attn.k_proj":         "blk.#.attn_k",
+	"model.layers.#.self_attn.v_proj":         "blk.#.attn_v",
+	"model.layers.#.self_attn.o_proj":         "blk.#.attn_output",
+	"model.layers.#.post_attention_layernorm": "blk.#.ffn_norm",
+	"model.layers.#.mlp.gate_proj":            "blk.#.ffn_gate",
+	"model.layers.#.mlp.up_proj":              "blk.#.ffn_up",
+	"model.layers.#.mlp.down_proj":            "blk.#.ffn_down",
+}
+
+// A Translation is a GGUF file in the terms of transformers.
+type Translation struct {
+	Config *hfconfig.Config
+
+	file     *gguf.File
+	form     ggufForm
+	modules  map[string]string
+	metadata *hfconfig.Config
+	values   map[string]any // of Config
+	headDim  int
+	consumed map[string]bool // tensors that became part of the config
+}
+
+// Translate reads the config of a file. It touches no weights but RoPE's divisors.
+func Translate(file *gguf.File) (*Translation, error) {
+	name := filepath.Base(file.Path)
+	t := &Translation{file: file, metadata: hfconfig.Of(name, file.Metadata.Settings()), consumed: map[string]bool{}}
+	f := t.family()
+	if err := t.metadata.Err(); err != nil {
+		return nil, err
+	}
+	t.form, t.modules = f.gguf, maps.Clone(ggufModules)
+	maps.Copy(t.modules, t.form.modules)
+
+	t.values = map[string]any{"model_type": f.name}
+	t.readSizes()
+	t.readRoPE()
+	t.readGeneration()
+	if t.form.configure != nil {
+		t.form.configure(t)
+	}
+	if err := t.metadata.Err(); err != nil {
+		return nil, err
+	}
+	t.Config = hfconfig.Of(name, t.values)
+	return t, nil
+}
+
+func (t *Translation) family() family {
+	architecture := hfconfig.Get(t.metadata, "general.architecture", "")
+	var known []string
+	for _, f := range families {
+		switch f.gguf.architecture {
+		case "":
+		case architecture:
+			return f
+		default:
+			known = append(known, f.gguf.architecture)
+		}
+	}
+	slices.Sort(known)
+	t.metadata.Unsupported("the architecture (general.architecture) is %.60q, want one of %v", architecture, known)
+	return family{}
+}
+
+// key returns the name of one of the architecture's keys.
+func (t *Translation) key(name string) string { return t.form.architecture + "." + name }
+
+func (t *Translation) size(name string, fallback, most int) int {
+	return t.metadata.Size(t.key(name), fallback, most)
+}
+
+// number returns 0 for a key that is absent.
+func (t *Translation) number(name string) float64 { return hfconfig.Get(t.metadata, t.key(name), 0.0) }
+
+func (t *Translation) has(tensor string) bool { return t.file.Tensor(tensor) != nil }
+
+func (t *Translation) readSizes() {
+	m := t.metadata
+	if kind := hfconfig.Get(m, "general.type", "model"); kind != "model" {
+		m.Unsupported("general.type is %.60q, want a whole model", kind)
+	}
+	m.Refuse([]string{"0"}, t.key("expert_count"), t.key("attention.scale"))
+	m.Refuse([]string{"true"}, t.key("attention.causal"))
+
+	hidden, heads := t.size("embedding_length", 0, maxWidth), t.size("attention.head_count", 0, maxHeads)
+	t.headDim = t.size("attention.key_length", hidden/heads, maxHeadDim)
+	for _, name := range []string{"attention.value_length", "rope.dimension_count"} {
+		if n := t.size(name, t.headDim, maxWidth); n != t.headDim {
+			m.Unsupported("%s is %d, want the size of a key, %d", t.key(name), n, t.headDim)
+		}
+	}
+	if t.form.interleaved && t.headDim%2 != 0 {
+		m.Malformed("the head size is %d, and RoPE turns pairs", t.headDim)
+	}
+	maps.Copy(t.values, map[string]any{
+		"hidden_size":             hidden,
+		"num_attention_heads":     heads,
+		"num_key_value_heads":     t.size("attention.head_count_kv", heads, maxHeads),
+		"head_dim":                t.headDim,
+		"num_hidden_layers":       t.size("block_count", 0, maxLayers),
+		"intermediate_size":       t.size("feed_forward_length", 0, maxWidth),
+		"max_position_embeddings": t.size("context_length", 0, maxContext),
+		"rms_norm_eps":            m.Positive(t.key("attention.layer_norm_rms_epsilon"), 0),
+		"tie_word_embeddings":     !t.has("output.weight"),
+	})
+	// Only the embeddings are sure to count the tokens that pad a vocabulary.
+	if table := t.file.Tensor("token_embd.weight"); table != nil && len(table.Shape) == 2 {
+		t.values["vocab_size"] = table.Shape[0]
+	}
+}
+
+func (t *Translation) readRoPE() {
+	m := t.metadata
+	rope := map[string]any{"rope_theta": m.Positive(t.key("rope.freq_base"), 10000)}
+	t.values["rope_parameters"] = rope
+	m.Refuse([]string{"0"}, t.key("rope.scaling.yarn_log_multiplier"))
+	m.Refuse([]string{"1"}, t.key("rope.scaling.yarn_ext_factor"))
+
+	factor := cmp.Or(t.number("rope.scaling.factor"), t.number("rope.scale_linear"), 1)
+	gain := cmp.Or(t.number("rope.scaling.attn_factor"), 1)
+	switch kind := hfconfig.Get(m, t.key("rope.scaling.type"), "linear"); kind {
+	case "none":
+		m.Refuse([]string{"1"}, t.key("rope.scaling.attn_factor"))
+	case "linear":
+		m.Refuse([]string{"1"}, t.key("rope.scaling.attn_factor"))
+		rope["rope_type"], rope["factor"] = kind, factor
+	case "yarn":
+		rope["rope_type"], rope["factor"] = kind, factor
+		rope["beta_fast"], rope["beta_slow"] = t.number("rope.scaling.yarn_beta_fast"), t.number("rope.scaling.yarn_beta_slow")
+		rope["attention_factor"] = gain * cmp.Or(t.number("rope.scaling.yarn_attn_factor"), 1+0.1*math.Log(max(factor, 1)))
+	case "longrope":
+		rope["rope_type"], rope["attention_factor"] = kind, gain
+		rope["short_factor"], rope["long_factor"] = t.divisors("rope_factors_short.weight"), t.divisors("rope_factors_long.weight")
+	default:
+		m.Unsupported("%s is %.60q, want none, linear, yarn or longrope", t.key("rope.scaling.type"), kind)
+	}
+	if trained := t.number("rope.scaling.original_context_length"); trained != 0 {
+		rope["original_max_position_embeddings"] = trained
+	}
+	if t.has("rope_freqs.weight") {
+		rope[divisorsKey] = t.divisors("rope_freqs.weight")
+	}
+}
+
+// divisors reads a tensor that has a number for each RoPE pair.
+func (t *Translation) divisors(name string) []float32 {
+	tensor, pairs := t.file.Tensor(name), (t.headDim+1)/2
+	if tensor == nil || tensor.Len() != pairs {
+		t.metadata.Malformed("there is no tensor %s of %d numbers, one for each pair of a head", name, pairs)
+		return nil
+	}
+	t.consumed[name] = true
+	values, err := tensor.Floats()
+	if err != nil {
+		t.metadata.Malformed("%v", err)
+	}
+	if slices.ContainsFunc(values, func(x float32) bool { return !(x > 0 && x <= math.MaxFloat32) }) {
+		t.metadata.Malformed("tensor %s holds divisors that are not finite and above 0", name)
+	}
+	return values
+}
+
+func (t *Translation) readGeneration() {
+	t.values["eos_token_id"] = nil
+	v, err := t.file.Metadata.Vocabulary()
+	if err == nil {
+		t.values["eos_token_id"] = v.EndTokens()
+	} else if !errors.Is(err, gguf.ErrNoVocabulary) {
+		t.metadata.Malformed("%v", err)
+	}
+	t.values["repetition_penalty"] = t.metadata.Positive("general.sampling.penalty_repeat", 1)
+}
+
+// tensorName matches the module's name up to a layer's index, the index, the rest of it, and the tensor's part.
+var tensorName = regexp.MustCompile(`^(?:(\D*\.)(\d+)(\..*)|(.*))(\.weight|\.bias)$`)
+
+// rename looks a tensor's module up in a table. A name that is not there stays as it is.
+func rename(name string, modules map[string]string) string {
+	match := tensorName.FindStringSubmatch(name)
+	if match == nil {
+		return name
+	}
+	module, index, part := cmp.Or(match[4], match[1]+"#"+match[3]), match[2], match[5]
+	if modules[module] == "" {
+		return name
+	}
+	return strings.Replace(modules[module], "#", index, 1) + part
+}
+
+// Spelling returns the file's name for one of transformers' tensors, whether or not it has that tensor.
+func (t *Translation) Spelling(name string) string { return rename(name, t.modules) }
+
+// Tensors returns the file's weights under transformers' names, and any others under their own.
+func (t *Translation) Tensors() map[string]*gguf.Tensor {
+	back := map[string]string{}
+	for module, stored := range t.modules {
+		back[stored] = module
+	}
+	tensors := map[string]*gguf.Tensor{}
+	for _, name := range t.file.Names() {
+		if !t.consumed[name] {
+			tensors[rename(name, back)] = t.file.Tensor(name)
+		}
+	}
+	return tensors
+}
+
+// InterleavedRows returns the rows of a head if a tensor has the halves of each head interleaved, and else 0.
+func (t *Translation) InterleavedRows(name string) int {
+	if t.form.interleaved && (strings.Contains(name, ".q_proj.") || strings.Contains(name, ".k_proj.")) {
+		return t.headDim
+	}
+	return 0
+}
