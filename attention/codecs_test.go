@@ -3,9 +3,11 @@ package attention_test
 import (
 	"testing"
 
+	"github.com/vkattn/vkattn/attention"
 	"github.com/vkattn/vkattn/engine"
 	"github.com/vkattn/vkattn/internal/codec"
 	"github.com/vkattn/vkattn/internal/harness/trial"
+	"github.com/vkattn/vkattn/paged"
 )
 
 func TestEveryCodec(t *testing.T) {
@@ -17,4 +19,18 @@ func TestEveryCodec(t *testing.T) {
 		cases[c.String()] = trial.Case{Config: small, Sequences: mixed, Type: engine.DType(c)}
 	}
 	runCases(t, cases)
+}
+
+func TestIntegerCodecs(t *testing.T) {
+	runCases(t, map[string]trial.Case{
+		"a model's layer": {
+			Config:    attention.Config{QHeads: 4, KVHeads: 2, HeadDim: 64, Position: attention.RotateHalf},
+			Sequences: mixed, Type: engine.KeysAndValues(engine.Int8, engine.Int4), Centred: true, LSE: true, Splits: 2,
+		},
+		"odd sizes, element by element": {
+			Config:    attention.Config{QHeads: 2, KVHeads: 2, HeadDim: 11, ValueDim: 21, Softcap: 3},
+			Sequences: mixed, Type: engine.Int4, Layout: paged.HDN, BlockSize: 5, Centred: true, LSE: true, Sinks: true,
+		},
+		"float keys": {Config: small, Sequences: mixed, Type: engine.KeysAndValues(engine.F16, engine.Int4)},
+	})
 }

@@ -93,5 +93,5 @@ func (a *Attention) Warning() error {
 // prefill multiplies in f16.
 func (a *Attention) Tolerance(query, cache engine.DType) float64 {
 	t, ok := a.impl.(tuned)
-	return forward.Tolerance(ok && t.paths.Current().OnMatrices(a.formula, query, codec.Codec(cache)))
+	return forward.Tolerance(ok && t.paths.Current().OnMatrices(a.formula, query, codec.PairOf(cache)))
 }

@@ -28,7 +28,7 @@ const (
 
 // GeneratorConfig sizes a generator. The zero value is ready to use. It is plain data.
 type GeneratorConfig struct {
-	CacheType engine.DType // F32, F16 (the default), BF16, E4M3 or E5M2
+	CacheType engine.DType // as paged.Config.Type; F16 by default
 	BlockSize int          // tokens in a cache block; 64 by default
 	// Blocks is the size of the cache's pool, or Bytes its budget. By default it holds 8,192 tokens.
 	Blocks int

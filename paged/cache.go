@@ -74,6 +74,9 @@ func (c *Cache) allocate() error {
 			return err
 		}
 	}
+	if err := c.uploadCentres(context.Background()); err != nil {
+		return err
+	}
 	var err error
 	c.manager, err = blocks.New(c.config.BlockSize, c.groups)
 	if err != nil || c.config.HostBytes == 0 {

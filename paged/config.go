@@ -63,10 +63,11 @@ type Config struct {
 	KVHeads  int // 1 to 512
 	HeadDim  int // of a key, 1 to 576
 	ValueDim int // of a value; HeadDim by default
-	// PerLayer is empty, or gives each layer a shape of its own, or another layer to read.
+	// PerLayer is empty, or gives each layer a shape or a type of its own, or another layer to read.
 	PerLayer []LayerConfig
 
-	Type      engine.DType // F32, F16 (the default), BF16, E4M3 or E5M2
+	// Type is F32, F16 (the default), BF16, E4M3, E5M2, Int8 or Int4, or two of them from [engine.KeysAndValues].
+	Type      engine.DType
 	Layout    Layout
 	BlockSize int // tokens in a block, 1 to 1,024; 64 by default
 
@@ -91,6 +92,11 @@ type Config struct {
 	// key and value get a scale of their own for each head.
 	Scales Scales
 
+	// KeyCentres is empty, or has for each layer nil or KVHeads vectors of HeadDim. Int8 and
+	// Int4 hold keys less their head's centre, so that a large constant in them costs no
+	// precision. Attention and Export add it back. Other types do without.
+	KeyCentres [][]float32
+
 	// Identity, if set, names the weights that compute the keys and values, in up to
 	// 1,024 bytes. A cache refuses a sequence that was saved under another identity.
 	Identity string
@@ -98,6 +104,7 @@ type Config struct {
 
 func (c Config) clone() Config {
 	c.PerLayer, c.Windows, c.Scales = slices.Clone(c.PerLayer), slices.Clone(c.Windows), c.Scales.clone()
+	c.KeyCentres = cloneCentres(c.KeyCentres)
 	return c
 }
 
@@ -115,10 +122,13 @@ func (c Config) resolve() (Config, error) {
 	c.ValueDim = cmp.Or(c.ValueDim, c.HeadDim)
 	c.Type = cmp.Or(c.Type, engine.F16)
 	c.BlockSize = cmp.Or(c.BlockSize, defaultBlockSize)
-	if err := cmp.Or(kvstore.CheckSize("layer count", c.Layers, maxLayers), c.checkWindows()); err != nil {
+	if err := cmp.Or(kvstore.CheckSize("layer count", c.Layers, maxLayers), c.checkWindows(), c.checkCentreCount()); err != nil {
 		return c, err
 	}
 	if err := c.resolveLayers(); err != nil {
+		return c, err
+	}
+	if err := c.checkCentres(); err != nil {
 		return c, err
 	}
 	if c.Scales.static() {

@@ -26,7 +26,7 @@ func (s *Sequence) Held(layer int) int {
 
 // Export records the reading of the sequence's last tokens in a layer, as many
 // as k has rows, into dense k and v with the shapes and types of [Layer.Write].
-// FP8 scales are applied. The tokens are those that are last at each Submit.
+// They are plain values, whatever the cache's type. The tokens are those that are last at each Submit.
 func (s *Sequence) Export(rec *engine.Recording, layer int, k, v *engine.Tensor) {
 	rec.Fail(s.export(rec, layer, k, v))
 }

@@ -18,6 +18,7 @@ type fileModel struct {
 type fileLayer struct {
 	Reads                                  uint32 // 0, or 1 plus the layer that it reads
 	Codec, Scales, Heads, KeyDim, ValueDim uint32
+	Centres                                uint32 // their checksum, or 0
 }
 
 // shapeV1 describes all layers in a file of version 1.
@@ -33,7 +34,8 @@ func (c *Cache) fileModel() fileModel {
 	m := fileModel{identity: c.config.Identity}
 	for layer, store := range c.stores {
 		f := store.Format()
-		l := fileLayer{Codec: uint32(f.Codec), Scales: uint32(f.Scales), Heads: uint32(f.Heads), KeyDim: uint32(f.KeyDim), ValueDim: uint32(f.ValueDim)}
+		l := fileLayer{Codec: uint32(f.Type()), Scales: uint32(f.Scales), Heads: uint32(f.Heads), KeyDim: uint32(f.KeyDim), ValueDim: uint32(f.ValueDim)}
+		l.Centres = c.centreSum(layer)
 		if source := c.config.source(layer); source != layer {
 			l.Reads = 1 + uint32(source)
 		}
@@ -47,7 +49,7 @@ func (m fileModel) shapeV1() (s shapeV1, complete bool) {
 	l := m.layers[0]
 	s = shapeV1{l.Codec, l.Scales, uint32(len(m.layers)), l.Heads, l.KeyDim, l.ValueDim}
 	differ := slices.ContainsFunc(m.layers, func(other fileLayer) bool { return other != s.layer() })
-	return s, !differ && m.identity == ""
+	return s, !differ && m.identity == "" && l.Codec <= uint32(engine.E5M2)
 }
 
 // staticScales returns how many static scales the keys have, and as many the values.
@@ -81,6 +83,10 @@ func (l fileLayer) String() string {
 		return fmt.Sprintf("the keys and values of layer %d", l.Reads-1)
 	}
 	scales := map[kvstore.ScaleMode]string{kvstore.DynamicScales: " with dynamic scales", kvstore.StaticScales: " with static scales"}
-	return fmt.Sprintf("%d KV heads, head sizes %d and %d, in %v%s",
-		l.Heads, l.KeyDim, l.ValueDim, engine.DType(l.Codec), scales[kvstore.ScaleMode(l.Scales)])
+	centres := ""
+	if l.Centres != 0 {
+		centres = fmt.Sprintf(" and key centres of checksum %08x", l.Centres)
+	}
+	return fmt.Sprintf("%d KV heads, head sizes %d and %d, in %v%s%s",
+		l.Heads, l.KeyDim, l.ValueDim, engine.DType(l.Codec), scales[kvstore.ScaleMode(l.Scales)], centres)
 }

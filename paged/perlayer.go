@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 
+	"github.com/vkattn/vkattn/engine"
 	"github.com/vkattn/vkattn/internal/codec"
 	"github.com/vkattn/vkattn/internal/kvstore"
 )
@@ -14,6 +15,7 @@ type LayerConfig struct {
 	KVHeads  int
 	HeadDim  int
 	ValueDim int // this HeadDim by default, if that is set
+	Type     engine.DType
 
 	// Reads makes the layer read the keys and values of Source, an earlier layer
 	// that stores its own. It then takes no memory, and has that layer's shape.
@@ -30,6 +32,7 @@ func (c Config) layer(layer int) LayerConfig {
 }
 
 func (c Config) completeLayer(l LayerConfig) LayerConfig {
+	l.Type = cmp.Or(l.Type, c.Type)
 	l.KVHeads = cmp.Or(l.KVHeads, c.KVHeads)
 	l.ValueDim = cmp.Or(l.ValueDim, l.HeadDim, c.ValueDim)
 	l.HeadDim = cmp.Or(l.HeadDim, c.HeadDim)
@@ -66,12 +69,13 @@ func (c Config) heads() []int {
 func (c Config) format(layer int) kvstore.Format {
 	l := c.layer(layer)
 	f := kvstore.Format{
-		Codec: codec.Codec(c.Type), Layout: kvstore.Layout(c.Layout),
+		Codecs: codec.PairOf(l.Type), Layout: kvstore.Layout(c.Layout),
 		BlockSize: c.BlockSize, Heads: l.KVHeads, KeyDim: l.HeadDim, ValueDim: l.ValueDim,
 	}
+	f.Centred = f.Codecs.Keys.IsInteger() && len(c.centres(layer)) > 0
 	if c.Scales.static() {
 		f.Scales = kvstore.StaticScales
-	} else if f.Codec.Scaled() {
+	} else if f.Codecs.Any(codec.Codec.Scaled) {
 		f.Scales = kvstore.DynamicScales
 	}
 	return f

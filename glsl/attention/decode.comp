@@ -25,8 +25,8 @@ const uint CREW = WIDTH / CREWS, ROW_LANES = ROW_TEAMS * TEAM;
 
 // Where codes can be loaded as they are stored, all of a burst's keys, and later
 // its values, are fetched before any is widened. A load is an octet, or if PAIRED
-// two octets of 8-bit codes.
-const bool FETCHES = STORE_ALIGNED && STORE_BITS <= 16;
+// two octets of codes of up to 8 bits.
+const bool FETCHES = STORE_ALIGNED && KEY_BITS <= 16 && VALUE_BITS <= 16;
 const uint LOAD_OCTETS = PAIRED ? 2 : 1;
 uvec4 fetched[BURST][LANE_KEYS > LANE_VALUES ? LANE_KEYS : LANE_VALUES];
 
@@ -40,16 +40,16 @@ void fetchValues() {
         fetched[s][q] = valueCodes(blockInBurst(keyAt(s)), keyAt(s), q * TEAM + teamLane(), LOAD_OCTETS);
 }
 
-Octet widenFetched(uint s, uint o) {
+Octet widenFetched(uint codec, uint s, uint o) {
     uvec4 words = fetched[s][o / LOAD_OCTETS];
-    if (PAIRED) words.xy = uvec2(words[o % 2 * 2], words[o % 2 * 2 + 1]);
-    return cacheWiden(STORE_CODEC, words);
+    if (PAIRED) words.xy = codeBits(codec) == 4 ? uvec2(words[o % 2]) : uvec2(words[o % 2 * 2], words[o % 2 * 2 + 1]);
+    return cacheWiden(codec, words);
 }
 
-Octet burstKey(uint s, uint o) { return FETCHES ? widenFetched(s, o) : loadKey(blockInBurst(keyAt(s)), keyAt(s), laneOctet(o)); }
-Octet burstValue(uint s, uint o) { return FETCHES ? widenFetched(s, o) : loadValue(blockInBurst(keyAt(s)), keyAt(s), laneOctet(o)); }
-vec2 burstScales(int key) { return tokenScales(blockInBurst(key), key); }
-Octet heldValue(uint s, uint o) { return widenFetched(s, o); }
+Octet burstKey(uint s, uint o) { return FETCHES ? widenFetched(KEY_CODEC, s, o) : loadKey(blockInBurst(keyAt(s)), keyAt(s), laneOctet(o)); }
+Octet burstValue(uint s, uint o) { return FETCHES ? widenFetched(VALUE_CODEC, s, o) : loadValue(blockInBurst(keyAt(s)), keyAt(s), laneOctet(o)); }
+vec4 burstScales(int key) { return tokenScales(blockInBurst(key), key); }
+Octet heldValue(uint s, uint o) { return widenFetched(VALUE_CODEC, s, o); }
 bool widensLate() { return FETCHES && WIDTH >= 32; } // a CPU driver has no registers to save
 
 // This is a variant, and not a constant, because Lavapipe makes a coroutine of any

@@ -15,8 +15,8 @@
 
 layout(constant_id = 24) const bool PIECEWISE = false;
 
-// storeGain is what loaded keys and values must be multiplied by.
-float storeGain() { return STORE_ALIGNED ? cacheGain(STORE_CODEC) : 1.0; }
+// storeGains are what loaded keys and values must be multiplied by.
+vec2 storeGains() { return STORE_ALIGNED ? vec2(cacheGain(KEY_CODEC), cacheGain(VALUE_CODEC)) : vec2(1); }
 
 #ifdef ADDRESS
 
@@ -77,23 +77,23 @@ Place placeOf(Block block, int key) { return Place(block.index, kvHead, nearestK
 // DEFINE_CODES defines uvec4 NAME(block, key, load, octets): one load of that many
 // octets as they are stored, at most 128 bits, from an aligned vector of whole loads.
 // A load past the end repeats the last.
-#define DEFINE_CODES(NAME, BUFFER, SKIP_NAME, OFFSET, DIM)                        \
+#define DEFINE_CODES(NAME, BUFFER, SKIP_NAME, OFFSET, CODEC, DIM)                 \
     uvec4 NAME(Block block, int key, uint load, uint octets) {                    \
-        uint elements = 8 * octets, bits = elements * STORE_BITS;                 \
+        uint elements = 8 * octets, bits = elements * CODE_BITS(CODEC);                 \
         uint at = (SKIP(SKIP_NAME) + OFFSET(placeOf(block, key), 0)) / elements + min(load, (DIM - 1) / elements); \
         uvec4 words = bits == 128 ? BUFFER(Quads, at)                             \
                     : bits == 64  ? uvec4(BUFFER(Pairs, at), 0, 0)                \
                                   : uvec4(BUFFER(Words, at), 0, 0, 0);            \
         return mix(uvec4(0), words, bvec4(block.here));                           \
     }
-DEFINE_CODES(keyCodes, KEYS, keySkip, keyOffset, KEY_DIM)
-DEFINE_CODES(valueCodes, VALUES, valueSkip, valueOffset, VALUE_DIM)
+DEFINE_CODES(keyCodes, KEYS, keySkip, keyOffset, KEY_CODEC, KEY_LENGTH)
+DEFINE_CODES(valueCodes, VALUES, valueSkip, valueOffset, VALUE_CODEC, VALUE_LENGTH)
 
 // DEFINE_LOAD defines Octet NAME(block, key, octet), unscaled. An octet or an
 // element past the end of the vector repeats the last one.
-#define DEFINE_LOAD(NAME, CODES, BUFFER, SKIP_NAME, OFFSET, DIM)                  \
+#define DEFINE_LOAD(NAME, CODES, BUFFER, SKIP_NAME, OFFSET, CODEC, DIM)           \
     Octet NAME(Block block, int key, uint octet) {                                \
-        if (STORE_ALIGNED && STORE_BITS <= 16) return cacheWiden(STORE_CODEC, CODES(block, key, octet, 1)); \
+        if (STORE_ALIGNED && CODE_BITS(CODEC) <= 16) return cacheWiden(CODEC, CODES(block, key, octet, 1)); \
         octet = min(octet, (DIM - 1) / 8);                                        \
         uint at = SKIP(SKIP_NAME) + OFFSET(placeOf(block, key), octet);           \
         Octet x;                                                                  \
@@ -101,28 +101,37 @@ DEFINE_CODES(valueCodes, VALUES, valueSkip, valueOffset, VALUE_DIM)
             uvec4 code[2];                                                        \
             UNROLLED(i, 8) {                                                      \
                 uint element = at + min(i, DIM - 1 - octet * 8) * DIM_STRIDE;     \
-                code[i / 4][i % 4] = elementCode(STORE_CODEC, BUFFER(Words, wordOf(STORE_CODEC, element)), element); \
+                code[i / 4][i % 4] = elementCode(CODEC, BUFFER(Words, wordOf(CODEC, element)), element); \
             }                                                                     \
-            x = Octet(cacheDecode(STORE_CODEC, code[0]), cacheDecode(STORE_CODEC, code[1])); \
+            x = Octet(cacheDecode(CODEC, code[0]), cacheDecode(CODEC, code[1])); \
         } else {                                                                  \
             x = Octet(uintBitsToFloat(BUFFER(Quads, at / 4)), uintBitsToFloat(BUFFER(Quads, at / 4 + 1))); \
         }                                                                         \
         return Octet(mix(vec4(0), x[0], bvec4(block.here)), mix(vec4(0), x[1], bvec4(block.here))); \
     }
-DEFINE_LOAD(loadKey, keyCodes, KEYS, keySkip, keyOffset, KEY_DIM)
-DEFINE_LOAD(loadValue, valueCodes, VALUES, valueSkip, valueOffset, VALUE_DIM)
+DEFINE_LOAD(loadKey, keyCodes, KEYS, keySkip, keyOffset, KEY_CODEC, KEY_LENGTH)
+DEFINE_LOAD(loadValue, valueCodes, VALUES, valueSkip, valueOffset, VALUE_CODEC, VALUE_LENGTH)
 
-// tokenScales returns the dynamic scales of a token's key and value.
-vec2 tokenScales(Block block, int key) {
-    if (SCALES != DYNAMIC_SCALES) return vec2(1);
-    return mix(vec2(0), uintBitsToFloat(SCALE_PAIR(scaleIndex(placeOf(block, key)))), bvec2(block.here));
+uvec2 storedScales(Block block, int key) { return mix(uvec2(0), SCALE_PAIR(scaleIndex(placeOf(block, key))), bvec2(block.here)); }
+vec4 scalesOf(uvec2 words) { return vec4(scaleAndOffset(KEY_CODEC, words.x), scaleAndOffset(VALUE_CODEC, words.y)).xzyw; }
+
+// tokenScales returns the dynamic scales of a token's key and value, and then their offsets.
+const vec4 UNSCALED = vec4(1, 1, 0, 0);
+vec4 tokenScales(Block block, int key) { return SCALES == DYNAMIC_SCALES ? scalesOf(storedScales(block, key)) : UNSCALED; }
+
+// loadCentre returns an octet of the centre that the head's keys leave out.
+Octet loadCentre(uint octet) {
+    Block block = findBlock(0);
+    uvec2 pairs[4];
+    UNROLLED(i, 4) pairs[i] = SCALE_PAIR(centreIndex(kvHead, min(octet, KEY_OCTETS - 1)) + i);
+    return centreOf(pairs);
 }
 
 // headScales returns the factors that all of the head's keys and values share.
 vec2 headScales() {
-    if (SCALES != STATIC_SCALES) return vec2(storeGain());
+    if (SCALES != STATIC_SCALES) return storeGains();
     Block block = findBlock(0);
-    return uintBitsToFloat(SCALE_PAIR(kvHead)) * storeGain();
+    return uintBitsToFloat(SCALE_PAIR(kvHead)) * storeGains();
 }
 
 #endif

@@ -17,13 +17,13 @@ layout(constant_id = 45) const bool RELAY = false;
 // A PACKED tile holds 16 bits an element, and so twice the keys for half the
 // reads: 16-bit codes as they are stored, narrower ones as bf16, which holds
 // them exactly. Their scales are kept apart.
-const bool TILED = TILE_KEYS != 0, PACKED = TILED && STORE_ALIGNED && STORE_BITS <= 16;
+const bool TILED = TILE_KEYS != 0, PACKED = TILED && STORE_ALIGNED && KEY_BITS <= 16 && VALUE_BITS <= 16;
 const uint OCTET_QUADS = PACKED ? 1 : 2, HELD_KEYS = TILE_KEYS * 2 / OCTET_QUADS;
 // An f32 vector's low quads come before its high ones, so that neighbouring lanes
 // read neighbouring banks.
 const uint VALUES_AT = OCTET_QUADS * KEY_OCTETS, LINE = OCTET_QUADS * (KEY_OCTETS + VALUE_OCTETS);
 shared uvec4 tile[TILED ? HELD_KEYS * LINE : 1];
-shared vec2 tileScales[TILED ? 2 * TILE_KEYS : 1];
+shared uvec2 tileScales[TILED ? 2 * TILE_KEYS : 1];
 uint inTile = 0; // keys of the tile that are used up
 
 uvec4 upperHalves(Octet x) {
@@ -41,26 +41,26 @@ void stageTile(int first) {
     for (uint i = laneIndex(); i < HELD_KEYS * KEY_OCTETS; i += WIDTH) {
         uint octet = i % KEY_OCTETS, at = i / KEY_OCTETS * LINE + octet;
         int key = first + int(i / KEY_OCTETS);
-        if (PACKED && STORE_BITS == 16) tile[at] = keyCodes(blockOf(key), key, octet, 1);
+        if (PACKED && KEY_BITS == 16) tile[at] = keyCodes(blockOf(key), key, octet, 1);
         else stageOctet(at, KEY_OCTETS, loadKey(blockOf(key), key, octet));
     }
     for (uint i = laneIndex(); i < HELD_KEYS * VALUE_OCTETS; i += WIDTH) {
         uint octet = i % VALUE_OCTETS, at = i / VALUE_OCTETS * LINE + VALUES_AT + octet;
         int key = first + int(i / VALUE_OCTETS);
-        if (PACKED && STORE_BITS == 16) tile[at] = valueCodes(blockOf(key), key, octet, 1);
+        if (PACKED && VALUE_BITS == 16) tile[at] = valueCodes(blockOf(key), key, octet, 1);
         else stageOctet(at, VALUE_OCTETS, loadValue(blockOf(key), key, octet));
     }
     if (SCALES == DYNAMIC_SCALES && laneIndex() < HELD_KEYS) {
         int key = first + int(laneIndex());
-        tileScales[laneIndex()] = tokenScales(blockOf(key), key);
+        tileScales[laneIndex()] = storedScales(blockOf(key), key);
     }
     barrier();
 }
 
 // tileOctet returns an octet of the burst's key s, from a vector of `octets` at `start` in its line.
-Octet tileOctet(uint s, uint start, uint octets, uint o) {
+Octet tileOctet(uint codec, uint s, uint start, uint octets, uint o) {
     uint at = (inTile + s) * LINE + start + min(laneOctet(o), octets - 1);
-    if (PACKED) return cacheWiden(STORE_BITS == 16 ? STORE_CODEC : BF16, tile[at]);
+    if (PACKED) return cacheWiden(codeBits(codec) == 16 ? codec : BF16, tile[at]);
     return Octet(uintBitsToFloat(tile[at]), uintBitsToFloat(tile[at + octets]));
 }
 
@@ -84,7 +84,7 @@ Octet passOn(uint s, uint o, Octet loaded) {
 }
 
 Octet burstKey(uint s, uint o) {
-    if (TILED) return tileOctet(s, 0, KEY_OCTETS, o);
+    if (TILED) return tileOctet(KEY_CODEC, s, 0, KEY_OCTETS, o);
     return passOn(s, o, loadsFor(o) ? loadKey(blockInBurst(keyAt(s)), keyAt(s), octetToLoad(o)) : ZERO_OCTET);
 }
 
@@ -92,14 +92,14 @@ Octet burstValue(uint s, uint o) {
     return passOn(s, o, loadsFor(o) ? loadValue(blockInBurst(keyAt(s)), keyAt(s), octetToLoad(o)) : ZERO_OCTET);
 }
 
-vec2 burstScales(int key) {
-    if (TILED && SCALES == DYNAMIC_SCALES) return tileScales[inTile + key - burstFirst];
+vec4 burstScales(int key) {
+    if (TILED && SCALES == DYNAMIC_SCALES) return scalesOf(tileScales[inTile + key - burstFirst]);
     return tokenScales(blockInBurst(key), key);
 }
 
 void fetchKeys() {}
 void fetchValues() {}
-Octet heldValue(uint s, uint o) { return tileOctet(s, VALUES_AT, VALUE_OCTETS, o); }
+Octet heldValue(uint s, uint o) { return tileOctet(VALUE_CODEC, s, VALUES_AT, VALUE_OCTETS, o); }
 bool widensLate() { return TILED; }
 
 void prefillBurst(int first) {

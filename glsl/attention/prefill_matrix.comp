@@ -22,6 +22,8 @@
 
 // Weights are at most 1. This lifts the small ones clear of f16's denormals.
 const float WEIGHT_GAIN = 16384;
+// An integer cache's vectors are some eight times smaller than the plain ones, and their queries as much larger.
+vec2 balance() { return vec2(KEY_HADAMARD > 0 ? 8 : 1, VALUE_HADAMARD > 0 ? 8 : 1); }
 
 // Lines of shared memory are counted in quads of 128 bits: an octet of f16, or
 // four f32. Vectors are padded to whole matrices, and each line by one quad
@@ -46,27 +48,29 @@ Left queryParts[KEY_PARTS];
 Sums outputs[VALUE_PARTS];
 
 // Scales are applied on the way to shared memory.
-vec2 burstScales(int key) { return vec2(1); }
+vec4 burstScales(int key) { return UNSCALED; }
 
 // ownKey follows the order in which scores come back: LANE_COLUMNS of each turn.
 uint ownKey(uint i) { return i / LANE_COLUMNS * COLUMNS + teamLane() * LANE_COLUMNS + i % LANE_COLUMNS; }
 
+uvec4 scaledHalves(uint codec, Octet x, vec2 line) { return halvesOf(codec == INT4 ? x * line.x + line.y : x * line.x); }
+
 // keyHalves and valueHalves return an octet as f16. Padding repeats the last octet,
 // which meets the queries' zeros or is not stored.
-const bool STORED_AS_HALVES = STORE_CODEC == F16 && STORE_ALIGNED;
-
 uvec4 keyHalves(Block block, int key, uint octet) {
-    if (STORED_AS_HALVES) return keyCodes(block, key, octet, 1);
-    return halvesOf(loadKey(block, key, octet) * (tokenScales(block, key).x * factors.x));
+    if (KEY_CODEC == F16 && STORE_ALIGNED) return keyCodes(block, key, octet, 1);
+    return scaledHalves(KEY_CODEC, loadKey(block, key, octet), tokenScales(block, key).xz * factors.x);
 }
 
 uvec4 valueHalves(Block block, int key, uint octet) {
-    if (STORED_AS_HALVES) return valueCodes(block, key, octet, 1);
-    return halvesOf(loadValue(block, key, octet) * (tokenScales(block, key).y * factors.y));
+    if (VALUE_CODEC == F16 && STORE_ALIGNED) return valueCodes(block, key, octet, 1);
+    return scaledHalves(VALUE_CODEC, loadValue(block, key, octet), tokenScales(block, key).yw * factors.y);
 }
 
 void stageQueries() {
-    loadQuery(0, rowAt(0), 1);
+    loadQuery(0, rowAt(0), 1 / balance().x);
+    matchQueries();
+    if (CENTRED) centreScores.row[0] *= queryGain() * balance().x;
     UNROLLED(o, CEIL_DIV(KEY_QUADS, TEAM)) if (laneOctet(o) < KEY_QUADS)
         operands[teamIndex() * KEY_LINE + laneOctet(o)] = o < LANE_KEYS ? halvesOf(queries[0][min(o, LANE_KEYS - 1)]) : uvec4(0);
     shareInSubgroup();
@@ -203,11 +207,11 @@ void returnOutputs() {
 
 void main() {
     if (!beginTile(TEAMS, teamIndex(), false)) return;
-    subgroupLines = gl_SubgroupID * M * ROW_LINE, line = teamIndex() * ROW_LINE, factors = headScales();
+    subgroupLines = gl_SubgroupID * M * ROW_LINE, line = teamIndex() * ROW_LINE, factors = headScales() * balance();
     stageQueries();
     UNROLLED(n, VALUE_PARTS) outputs[n] = Sums(0);
     if (keysBegin < keysEnd) attendTiles();
     returnOutputs();
     endBursts();
-    storeRow(0, rowAt(0), 1 / WEIGHT_GAIN);
+    storeRow(0, rowAt(0), 1 / (WEIGHT_GAIN * balance().y));
 }

@@ -11,6 +11,7 @@
 #define SOFTMAX_GLSL
 
 #include "attention/logits.glsl"
+#include "attention/hadamard.glsl"
 #define ANGLES_BINDING 12
 #include "shared/rope.glsl"
 
@@ -37,8 +38,19 @@ Octet queries[ROWS][LANE_KEYS];
 int burstFirst;
 Block burstBlock;
 
-// burstScales returns the dynamic scales that the kernel's keys and values leave out.
-vec2 burstScales(int key);
+// burstScales returns the tokenScales that the kernel's keys and values leave out.
+vec4 burstScales(int key);
+
+// What an integer cache leaves out of a dot product or a sum costs one operation for each
+// row and key, in the lane that owns the key. A kernel with its own products applies the offsets itself.
+#ifdef OWN_PRODUCTS
+const bool KEY_OFFSETS = false, VALUE_OFFSETS = false;
+#else
+const bool KEY_OFFSETS = KEY_CODEC == INT4, VALUE_OFFSETS = VALUE_CODEC == INT4;
+#endif
+Column centreScores;    // each query's dot product with the keys' centre
+Column querySums;       // and with an offset of 1
+Column weightedOffsets; // of the values of the lane's own keys
 
 int keyAt(uint s) { return burstFirst + int(s); }
 
@@ -82,6 +94,7 @@ bool beginTile(uint tileRows, uint rowInTile, bool decoding) {
     }
     UNROLLED(r, ROWS) viewers[r] = viewerOf(rowAt(r));
     clearState();
+    UNROLLED(r, ROWS) weightedOffsets.row[r] = 0;
     return true;
 }
 
@@ -95,6 +108,26 @@ void loadQuery(uint r, Row row, float gain) {
     }
 }
 
+DEFINE_HADAMARD(transformQueries, queries, LANE_KEYS, KEY_HADAMARD)
+DEFINE_HADAMARD(transformSums, weighted, LANE_VALUES, VALUE_HADAMARD)
+
+// multiplyQueries returns each query's dot product with the keys' centre, or else with ones.
+void multiplyQueries(bool byCentre, out Column products) {
+    UNROLLED(r, ROWS) products.row[r] = 0;
+    UNROLLED(o, LANE_KEYS) {
+        Octet x = byCentre ? loadCentre(laneOctet(o)) : Octet(vec4(1), vec4(1));
+        UNROLLED(r, ROWS) products.row[r] += dot(queries[r][o][0], x[0]) + dot(queries[r][o][1], x[1]);
+    }
+    [[dont_unroll]] for (uint mask = 1; mask < TEAM; mask *= 2) addLaneXor(products, mask);
+}
+
+// matchQueries brings the loaded queries to the form in which the cache holds its keys.
+void matchQueries() {
+    if (CENTRED) multiplyQueries(true, centreScores);
+    transformQueries();
+    if (KEY_OFFSETS) multiplyQueries(false, querySums);
+}
+
 // Rows are loaded and stored in rolled loops, which halves the time to compile, and
 // keeps their addresses out of the registers in between. Registers cannot be indexed,
 // so the rows move along them instead.
@@ -104,6 +137,7 @@ void loadQueries(float gain) {
         UNROLLED(r, ROWS - 1) UNROLLED(o, LANE_KEYS) queries[r][o] = queries[r + 1][o];
         loadQuery(ROWS - 1, rowAt(row), gain);
     } while (++row < ROWS);
+    matchQueries();
 }
 
 // FOR_EACH_BURST runs its body for `first` in strides over the keys. If the body
@@ -147,15 +181,18 @@ uint ownKey(uint i) { return i * OWNERS + teamLane() % OWNERS; }
 // shrinks the earlier ones.
 void weighKeys(out Column shrink) {
     Column next;
-    float valueScales[OWNED];
+    vec2 valueScales[OWNED];
     UNROLLED(r, ROWS) next.row[r] = peak.row[r];
     UNROLLED(i, OWNED) {
         int key = burstFirst + int(ownKey(i));
-        vec2 scales = burstScales(key);
+        vec4 scales = burstScales(key);
         bool here = !PIECEWISE || blockInBurst(key).here;
-        valueScales[i] = scales.y;
+        valueScales[i] = scales.yw;
         UNROLLED(r, ROWS) {
-            scores[i].row[r] = logitOf(viewers[r], key, scores[i].row[r] * scales.x, here);
+            float product = scores[i].row[r] * scales.x;
+            if (KEY_OFFSETS) product = fma(querySums.row[r], scales.z, product);
+            if (CENTRED) product += centreScores.row[r];
+            scores[i].row[r] = logitOf(viewers[r], key, product, here);
             next.row[r] = max(next.row[r], scores[i].row[r]);
         }
     }
@@ -165,10 +202,12 @@ void weighKeys(out Column shrink) {
         shrink.row[r] = exp2(peak.row[r] - next.row[r]);
         peak.row[r] = next.row[r];
         float sum = 0;
+        if (VALUE_OFFSETS) weightedOffsets.row[r] *= shrink.row[r];
         UNROLLED(i, OWNED) {
             float weight = exp2(scores[i].row[r] - next.row[r]);
             sum += weight;
-            scores[i].row[r] = weight * valueScales[i];
+            scores[i].row[r] = weight * valueScales[i].x;
+            if (VALUE_OFFSETS) weightedOffsets.row[r] = fma(weight, valueScales[i].y, weightedOffsets.row[r]);
         }
         total.row[r] = fma(total.row[r], shrink.row[r], sum);
     }
@@ -257,8 +296,16 @@ void attendBurst(int first) {
 
 #endif
 
-// endBursts gives every lane the team's total; until then it has its own keys'.
-void endBursts() { UNROLLED(bit, OWNER_BITS) addLaneXor(total, 1u << bit); }
+// endBursts gives every lane the team's total; until then it has its own keys'. It
+// leaves sums of plain values, however the cache holds them.
+void endBursts() {
+    UNROLLED(bit, OWNER_BITS) addLaneXor(total, 1u << bit);
+    if (VALUE_OFFSETS) {
+        UNROLLED(bit, OWNER_BITS) addLaneXor(weightedOffsets, 1u << bit);
+        UNROLLED(r, ROWS) UNROLLED(o, LANE_VALUES) weighted[r][o] += weightedOffsets.row[r];
+    }
+    transformSums();
+}
 
 // storePartial writes row r's normalised output and natural log-sum-exp.
 void storePartial(uint r, Row row, float gain) {

@@ -1,5 +1,5 @@
-// gather.comp: reads the keys and values in a list of slots out as dense rows,
-// scales applied. An invocation serves one octet. Slot -1 is skipped.
+// gather.comp: reads the keys and values in a list of slots out as dense rows
+// of plain values. An invocation serves one octet. Slot -1 is skipped.
 // Reference: Store in internal/reference.
 #version 450
 
@@ -18,24 +18,17 @@ layout(push_constant) uniform Parameters {
 
 DEFINE_OUTPUT(1, KeyRows, keyRow, KEY_TYPE, ROWS_ALIGNED, 1)
 DEFINE_OUTPUT(2, ValueRows, valueRow, VALUE_TYPE, ROWS_ALIGNED, 1)
-DEFINE_CODED_INPUT(3, Keys, key, STORE_CODEC, cacheDecode, STORE_ALIGNED, DIM_STRIDE)
-DEFINE_CODED_INPUT(4, Values, value, STORE_CODEC, cacheDecode, STORE_ALIGNED, DIM_STRIDE)
-layout(binding = 5) restrict readonly buffer Scales { vec2 scales[]; };
 DEFINE_FIND_PLACE
+
+#include "cache/read.glsl"
 
 void main() {
     uint octets = max(KEY_OCTETS, VALUE_OCTETS), o = gl_GlobalInvocationID.x % octets, token;
     Place place;
     if (!findPlace(gl_GlobalInvocationID.x / octets, token, place)) return;
 
-    if (o < KEY_OCTETS) {
-        Octet x = keyOctet(keySkip + keyOffset(place, o), KEY_DIM - o * 8);
-        if (SCALES != NO_SCALES) x *= scales[scaleIndex(place)].x;
-        keyRowStore(keyRowSkip + token * keyRowStride + place.head * KEY_DIM + o * 8, KEY_DIM - o * 8, x);
-    }
-    if (o < VALUE_OCTETS) {
-        Octet x = valueOctet(valueSkip + valueOffset(place, o), VALUE_DIM - o * 8);
-        if (SCALES != NO_SCALES) x *= scales[scaleIndex(place)].y;
-        valueRowStore(valueRowSkip + token * valueRowStride + place.head * VALUE_DIM + o * 8, VALUE_DIM - o * 8, x);
-    }
+    if (o < KEY_OCTETS)
+        keyRowStore(keyRowSkip + token * keyRowStride + place.head * KEY_DIM + o * 8, KEY_DIM - o * 8, readKey(place, o));
+    if (o < VALUE_OCTETS)
+        valueRowStore(valueRowSkip + token * valueRowStride + place.head * VALUE_DIM + o * 8, VALUE_DIM - o * 8, readValue(place, o));
 }

@@ -21,14 +21,14 @@ DEFINE_VIEWS(4, , Values, value)
 layout(binding = 5) restrict buffer Scales { uvec2 scales[]; };
 DEFINE_FIND_PLACE
 
-const uint PER_UNIT = 8 * UNIT_BYTES / STORE_BITS;
-const uint KEY_UNITS = CEIL_DIV(KEY_OCTETS * 8, PER_UNIT), VALUE_UNITS = CEIL_DIV(VALUE_OCTETS * 8, PER_UNIT);
+const uint KEY_UNITS = CEIL_DIV(KEY_OCTETS * KEY_BITS, UNIT_BYTES), VALUE_UNITS = CEIL_DIV(VALUE_OCTETS * VALUE_BITS, UNIT_BYTES);
 const uint UNITS = KEY_UNITS + VALUE_UNITS + uint(SCALES == DYNAMIC_SCALES);
 
 // DEFINE_MOVE defines NAME##Move, which moves one unit of the vector at offset
 // `vector` to or from `data`.
-#define DEFINE_MOVE(NAME, DIM)                                                    \
+#define DEFINE_MOVE(NAME, CODEC, DIM)                                             \
     void NAME##Move(uint vector, uint unit, inout uvec2 data) {                   \
+        const uint BITS = CODE_BITS(CODEC), PER_UNIT = 8 * UNIT_BYTES / BITS;     \
         if (STORE_ALIGNED) {                                                      \
             if (UNPACK) NAME##Pairs[vector / PER_UNIT + unit] = data;             \
             else data = NAME##Pairs[vector / PER_UNIT + unit];                    \
@@ -37,17 +37,17 @@ const uint UNITS = KEY_UNITS + VALUE_UNITS + uint(SCALES == DYNAMIC_SCALES);
             return;                                                               \
         }                                                                         \
         UNROLLED(i, PER_UNIT) {                                                   \
-            uint d = unit * PER_UNIT + i, at = vector + d * DIM_STRIDE, word = i * STORE_BITS / 32; \
+            uint d = unit * PER_UNIT + i, at = vector + d * DIM_STRIDE, word = i * BITS / 32; \
             if (d < DIM && UNPACK) {                                              \
-                STORE_CODE(NAME##Words, STORE_CODEC, at, elementCode(STORE_CODEC, data[word], i)) \
+                STORE_CODE(NAME##Words, CODEC, at, elementCode(CODEC, data[word], i)) \
             } else if (d < DIM) {                                                 \
-                uint code = elementCode(STORE_CODEC, NAME##Words[wordOf(STORE_CODEC, at)], at); \
-                data[word] |= (code & ~0u >> (32 - STORE_BITS)) << (i * STORE_BITS % 32); \
+                uint code = elementCode(CODEC, NAME##Words[wordOf(CODEC, at)], at); \
+                data[word] |= (code & ~0u >> (32 - BITS)) << (i * BITS % 32); \
             }                                                                     \
         }                                                                         \
     }
-DEFINE_MOVE(key, KEY_DIM)
-DEFINE_MOVE(value, VALUE_DIM)
+DEFINE_MOVE(key, KEY_CODEC, KEY_LENGTH)
+DEFINE_MOVE(value, VALUE_CODEC, VALUE_LENGTH)
 
 void main() {
     uint index = gl_GlobalInvocationID.x, unit = index % UNITS, token;

@@ -8,6 +8,9 @@ const uint STATIC_SCALES = 2;
 
 const uint UNIT_BYTES = 8;
 
+const int FIXED_POINT_BITS = 16;
+const int LEAST_FITTED_EXPONENT = -80;
+
 struct Piece {
     uvec2 keys;
     uvec2 values;

@@ -1,5 +1,7 @@
 package abi
 
+import "github.com/vkattn/vkattn/internal/codec"
+
 // A ScaleMode says which scales a cache keeps beside its codes. Saved sequences hold it.
 type ScaleMode uint8
 
@@ -27,6 +29,8 @@ func cacheDeclarations() []string {
 			constant("uint", "DYNAMIC_SCALES", DynamicScales) +
 			constant("uint", "STATIC_SCALES", StaticScales),
 		constant("uint", "UNIT_BYTES", UnitBytes),
+		constant("int", "FIXED_POINT_BITS", codec.FixedPointBits) +
+			constant("int", "LEAST_FITTED_EXPONENT", codec.LeastFittedExponent),
 		structure[Piece](),
 	}
 }

@@ -43,10 +43,15 @@ func codecNumbers() []string {
 func cacheDispatch() []string {
 	codecs := codec.Where(codec.Codec.HoldsCache)
 	declarations := []string{includes("CACHE_CODECS", codecs)}
+	var scaled uint32
+	for _, c := range codec.Where(codec.Codec.Scaled) {
+		scaled |= 1 << c
+	}
 	for _, f := range cacheFunctions {
 		declarations = append(declarations, f.dispatch("cache", codecs))
 	}
-	return append(declarations, scaleFunction.dispatch("cache", codec.Where(codec.Codec.Scaled)))
+	return append(declarations, scaleFunction.dispatch("cache", codec.Where(codec.Codec.IsScaledFloat)),
+		fmt.Sprintf("#define IS_SCALED(CODEC) ((%#xu >> (CODEC) & 1u) != 0)\n", scaled))
 }
 
 // weightDispatch also declares the numbers of the codecs that hold only weights.

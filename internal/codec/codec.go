@@ -31,14 +31,17 @@ type Definition struct {
 // Cache is the reference for a codec of keys and values. Each element has a code
 // of its own, of 32, 16, 8 or 4 bits, and scales are stored apart from the codes.
 type Cache struct {
-	// Round returns the value of the code that x is stored as.
+	// Round returns the value of the code that x is stored as. With Fit, it rounds the scale and the offset.
 	Round func(x float32) float32
 	// Error is the most that Round changes a number by, as a share of that number or,
-	// for evenly spaced codes, of the largest in its vector.
+	// with Fit, about the most that a whole vector moves by, as a share of its length.
 	Error float64
 	// Scale returns what a vector is multiplied by before it is rounded, given its
-	// largest magnitude, which is positive and finite. It is nil without scales.
+	// largest magnitude, which is positive and finite. Only floats with scales have it.
 	Scale func(amax float32) float32
+	// Fit, which only integers have, replaces a transformed vector in fixed point by its
+	// codes. Each stands for itself times the scale, plus the offset.
+	Fit func(x []float32) (scale, offset float32)
 }
 
 // Weights describes a codec of matrices, whose blocks hold their own scales.
@@ -124,7 +127,13 @@ func (c Codec) HoldsCache() bool { return c.Definition().Cache != nil }
 func (c Codec) HoldsWeights() bool { return c.Definition().Weights != nil }
 
 // Scaled reports whether a cache in c keeps scales beside its codes.
-func (c Codec) Scaled() bool { return c.HoldsCache() && c.Definition().Cache.Scale != nil }
+func (c Codec) Scaled() bool { return c.IsScaledFloat() || c.IsInteger() }
+
+// IsScaledFloat reports whether a cache in c holds floats beside scales, which may be static.
+func (c Codec) IsScaledFloat() bool { return c.HoldsCache() && c.Definition().Cache.Scale != nil }
+
+// IsInteger reports whether a cache in c holds whole numbers, fitted to each vector's Hadamard transform.
+func (c Codec) IsInteger() bool { return c.HoldsCache() && c.Definition().Cache.Fit != nil }
 
 // RoundingError returns the Error of a codec that holds a cache, and else 0.
 func (c Codec) RoundingError() float64 {

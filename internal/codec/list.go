@@ -7,6 +7,8 @@ var list = [256]*Definition{
 	BF16: &bf16,
 	E4M3: &e4m3,
 	E5M2: &e5m2,
+	Int8: &int8Cache,
+	Int4: &int4Cache,
 
 	Q8_0:   &q80,
 	Q4_0:   &q40,

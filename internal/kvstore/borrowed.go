@@ -10,10 +10,10 @@ import (
 // a sequence's tokens are every stride-th row. Each sequence is one block.
 func (s *Store) BorrowDense(t *engine.Tensor, stride int) error {
 	batch, rows, heads, dim, size := t.Dim(1), t.Dim(2), t.Dim(3), t.Dim(4), t.Type().Size()
-	f := Format{Codec: codec.Codec(t.Type()), Layout: NHD, BlockSize: kernel.CeilDiv(rows, stride), Heads: heads, KeyDim: dim, ValueDim: dim}
+	f := Format{Codecs: codec.PairOf(t.Type()), Layout: NHD, BlockSize: kernel.CeilDiv(rows, stride), Heads: heads, KeyDim: dim, ValueDim: dim}
 	blockStride := rows * heads * dim
 	g := Geometry{
-		Codec: f.Codec, Aligned: wholeOctets(t.Range(), t.Type(), dim),
+		Codecs: f.Codecs, Aligned: wholeOctets(t.Range(), t.Type(), dim),
 		BlockSize: f.BlockSize, Heads: heads, KeyDim: dim, ValueDim: dim, DimStride: 1,
 		KeyBlockStride: blockStride, KeyHeadStride: dim, KeyTokenStride: stride * heads * dim,
 		ValueBlockStride: blockStride, ValueHeadStride: dim, ValueTokenStride: stride * heads * dim,
@@ -33,13 +33,14 @@ func (s *Store) BorrowDense(t *engine.Tensor, stride int) error {
 // The format has no scales.
 func (s *Store) BorrowScratch(rec *engine.Recording, f Format, blocks int) error {
 	g := f.Geometry()
+	keyBytes, valueBytes := g.BlockBytes()
 	if err := s.lay(rec.Device(), f, g, blocks, pieceLimit(rec.Device())); err != nil {
 		return err
 	}
 	for i := range s.pieces {
 		p := &s.pieces[i]
-		p.Keys.Range = rec.Scratch(int64(p.Blocks) * f.Codec.Bytes(g.KeyBlockStride))
-		p.Values.Range = rec.Scratch(int64(p.Blocks) * f.Codec.Bytes(g.ValueBlockStride))
+		p.Keys.Range = rec.Scratch(int64(p.Blocks) * keyBytes)
+		p.Values.Range = rec.Scratch(int64(p.Blocks) * valueBytes)
 	}
 	return nil
 }

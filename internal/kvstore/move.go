@@ -3,12 +3,15 @@ package kvstore
 import (
 	"github.com/vkattn/vkattn/engine"
 	"github.com/vkattn/vkattn/internal/abi"
+	"github.com/vkattn/vkattn/internal/codec"
 	"github.com/vkattn/vkattn/internal/kernel"
 )
 
 const (
 	slotBytes = 4
 	moveWidth = 64
+	// mostHeldOctets bounds what a lane holds of a vector while it is fitted, and so the time to compile.
+	mostHeldOctets = 8
 )
 
 // Rotary is a rotary embedding as glsl/shared/rope.glsl sees it. The zero value is none.
@@ -46,6 +49,7 @@ type (
 		rowsSpec
 		Rotary
 		Team int `glsl:"TEAM"`
+		Rows int `glsl:"ROWS"` // lanes exchange whole octets
 	}
 	transferSpec struct {
 		Geometry
@@ -72,10 +76,14 @@ func (s *Store) Scatter(rec *engine.Recording, slots engine.Range, k, v Rows, ro
 }
 
 func (s *Store) scatterSpec(k, v Rows, rotary Rotary) scatterSpec {
-	return scatterSpec{s.rowsSpec(k, v), rotary, min(kernel.CeilPow2(s.octets()), kernel.Profile(s.dev).ScatterLanes)}
+	team := min(kernel.CeilPow2(s.octets()), kernel.Profile(s.dev).ScatterLanes)
+	if s.format.Codecs.Any(codec.Codec.IsInteger) {
+		team = max(team, kernel.CeilPow2(kernel.CeilDiv(s.octets(), mostHeldOctets)))
+	}
+	return scatterSpec{s.rowsSpec(k, v), rotary, team, Octet}
 }
 
-// Gather records the reading of slots[t] into row t of k and v, scales applied.
+// Gather records the reading of slots[t] into row t of k and v, as plain values.
 func (s *Store) Gather(rec *engine.Recording, slots engine.Range, k, v Rows) {
 	move(rec, s, gatherSpec{s.rowsSpec(k, v)}, movement{slots: slots, lanes: s.octets(), k: k, v: v})
 }
@@ -121,7 +129,7 @@ func move[S kernel.Spec](rec *engine.Recording, s *Store, spec S, m movement) {
 		return
 	}
 	recordBytes, lanes := s.format.RecordBytes(), m.lanes*s.format.Heads
-	rowBytes := int64(max(recordBytes, m.k.RowBytes(), m.v.RowBytes(), 4*s.format.padded(s.format.KeyDim)))
+	rowBytes := int64(max(recordBytes, m.k.RowBytes(), m.v.RowBytes(), 4*padded(s.format.Codecs.Keys, s.format.KeyDim)))
 	work := 2 * rowBytes * kernel.WorkPerByte
 	groups := int64(min(s.dev.Info().Limits.Groups[0], 1<<24))
 	span := int(max(1, min(kernel.BindingBytes(s.dev)/rowBytes, groups*moveWidth/int64(lanes), s.dev.WorkLimit()/work)))

@@ -11,7 +11,7 @@ import (
 // Their vectors are not padded.
 func (s *Store) BorrowPools(keys, values *engine.Tensor, layout Layout) error {
 	t, blocks := keys.Type(), keys.Dim(0)
-	f := Format{Codec: codec.Codec(t), Layout: layout, BlockSize: keys.Dim(1), Heads: keys.Dim(2), KeyDim: keys.Dim(3), ValueDim: values.Dim(3)}
+	f := Format{Codecs: codec.PairOf(t), Layout: layout, BlockSize: keys.Dim(1), Heads: keys.Dim(2), KeyDim: keys.Dim(3), ValueDim: values.Dim(3)}
 	if layout == HND {
 		f.BlockSize, f.Heads = f.Heads, f.BlockSize
 	}

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/vkattn/vkattn/engine"
+	"github.com/vkattn/vkattn/internal/codec"
 	"github.com/vkattn/vkattn/internal/kernel"
 	"github.com/vkattn/vkattn/internal/watch"
 )
@@ -24,7 +25,7 @@ type Store struct {
 	keys, values, scales []*engine.Tensor
 }
 
-// A Piece is a run of blocks. Scales is empty without scales.
+// A Piece is a run of blocks. Scales is empty without scales, and starts with the centres if there are any.
 type Piece struct {
 	First, Blocks int
 	Keys, Values  kernel.View
@@ -32,7 +33,7 @@ type Piece struct {
 }
 
 // New allocates blocks blocks, with undefined contents. With static scales,
-// call SetStaticScales before anything is stored.
+// call SetStaticScales, and with centres SetCentres, before anything is stored.
 func New(dev *engine.Device, f Format, blocks int) (*Store, error) {
 	if err := f.Check(); err != nil {
 		return nil, err
@@ -54,7 +55,8 @@ func pieceLimit(dev *engine.Device) int64 {
 
 // lay cuts blocks into pieces of at most limit bytes, with no memory yet.
 func (s *Store) lay(dev *engine.Device, f Format, g Geometry, blocks int, limit int64) error {
-	blockBytes := f.Codec.Bytes(max(g.KeyBlockStride, g.ValueBlockStride))
+	blockBytes := max(g.BlockBytes())
+	limit -= f.centreBytes() // so that the scales fit too
 	if blockBytes > limit {
 		return fmt.Errorf("%w: one block of keys takes %d bytes, and the device binds at most %d", engine.ErrLimit, blockBytes, limit)
 	}
@@ -79,8 +81,8 @@ func (s *Store) allocate() error {
 		*list = append(*list, tensor)
 		return tensor.Range()
 	}
-	addBlocks := func(list *[]*engine.Tensor, blocks, dim int) engine.Range {
-		t, shape := f.tensor(blocks, dim)
+	addBlocks := func(list *[]*engine.Tensor, c codec.Codec, blocks, dim int) engine.Range {
+		t, shape := f.tensor(c, blocks, dim)
 		return add(list, t, shape...)
 	}
 	var scales engine.Range
@@ -89,10 +91,10 @@ func (s *Store) allocate() error {
 	}
 	for i := range s.pieces {
 		p := &s.pieces[i]
-		p.Keys.Range = addBlocks(&s.keys, p.Blocks, f.KeyDim)
-		p.Values.Range = addBlocks(&s.values, p.Blocks, f.ValueDim)
+		p.Keys.Range = addBlocks(&s.keys, f.Codecs.Keys, p.Blocks, f.KeyDim)
+		p.Values.Range = addBlocks(&s.values, f.Codecs.Values, p.Blocks, f.ValueDim)
 		if f.Scales == DynamicScales {
-			scales = add(&s.scales, engine.F32, p.Blocks, f.Heads, f.BlockSize, 2)
+			scales = add(&s.scales, engine.U8, int(f.centreBytes())+p.Blocks*f.Heads*f.BlockSize*scaleBytes)
 		}
 		p.Scales = scales
 	}
@@ -109,13 +111,31 @@ func (s *Store) SetStaticScales(ctx context.Context, keys, values []float32) err
 	return s.scales[0].SetFloats(ctx, pairs)
 }
 
+// SetCentres sets what each head's keys are held less: Heads vectors of KeyDim finite numbers.
+func (s *Store) SetCentres(ctx context.Context, centres []float32) error {
+	f, data := s.format, make([]byte, s.format.centreBytes())
+	for head := range f.Heads {
+		copy(kernel.As[float32](data)[head*kernel.RoundUp(f.KeyDim, Octet):], centres[head*f.KeyDim:][:f.KeyDim])
+	}
+	rec := s.dev.Record()
+	for _, p := range s.pieces {
+		rec.Upload(p.Scales.Sub(0, f.centreBytes()), data)
+	}
+	return errors.Join(rec.Submit(ctx), rec.Close())
+}
+
+// TokenScales returns a piece's dynamic scales, without the centres.
+func (s *Store) TokenScales(p Piece) engine.Range {
+	return p.Scales.Sub(s.format.centreBytes(), p.Scales.Size()-s.format.centreBytes())
+}
+
 // Zero records the zeroing of every block.
 func (s *Store) Zero(rec *engine.Recording) {
 	for _, p := range s.pieces {
 		rec.Fill(p.Keys.Range, 0)
 		rec.Fill(p.Values.Range, 0)
 		if s.format.Scales == DynamicScales {
-			rec.Fill(p.Scales, 0)
+			rec.Fill(s.TokenScales(p), 0)
 		}
 	}
 }

@@ -88,12 +88,17 @@ func cacheTypeFlag(flags *flag.FlagSet, p *engine.DType, fallback string) {
 	for _, c := range codec.Where(codec.Codec.HoldsCache) {
 		names = append(names, c.String())
 	}
-	flags.Func("kv", "the cache type: `"+strings.Join(names, "|")+"` (default: "+fallback+")", func(text string) (err error) {
-		if *p, err = engine.ParseDType(text); err != nil || !codec.Codec(*p).HoldsCache() {
-			return errors.New("want " + codec.Names(codec.Codec.HoldsCache))
+	flags.Func("kv", "the cache type: `"+strings.Join(names, "|")+"`, or KEYS/VALUES as in int8/int4 (default: "+fallback+")", readCacheType(p))
+}
+
+func readCacheType(p *engine.DType) func(string) error {
+	return func(text string) (err error) {
+		*p, err = engine.ParseDType(text)
+		if err != nil || !codec.PairOf(*p).All(codec.Codec.HoldsCache) {
+			return errors.New("want " + codec.Names(codec.Codec.HoldsCache) + ", or two of them as KEYS/VALUES")
 		}
 		return nil
-	})
+	}
 }
 
 // cardFlag declares --as.

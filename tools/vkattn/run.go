@@ -79,7 +79,7 @@ func (f *runFlags) settings(inv *invocation) (job.Settings, error) {
 		return s, usagef("--rope-theta and --rope-dim need --rope half or --rope interleaved")
 	case f.rope.Dim%2 != 0:
 		return s, usagef("--rope-dim is %d, want an even number", f.rope.Dim)
-	case static && !codec.Codec(f.cacheType).Scaled():
+	case static && !codec.PairOf(f.cacheType).All(codec.Codec.IsScaledFloat):
 		return s, usagef("--k-scale and --v-scale need --kv e4m3 or --kv e5m2")
 	case static && (f.keyScale == 0 || f.valueScale == 0):
 		return s, usagef("give both --k-scale and --v-scale, or neither for dynamic scales")

@@ -69,7 +69,7 @@ func (f *tuneFlags) run(ctx context.Context, inv *invocation) error {
 		}
 		configs = []attention.Config{c}
 	}
-	if !codec.Codec(f.options.CacheType).HoldsCache() {
+	if !codec.PairOf(f.options.CacheType).All(codec.Codec.HoldsCache) {
 		return usagef("--kv is %v, want %s", f.options.CacheType, codec.Names(codec.Codec.HoldsCache))
 	}
 	if f.linear.Hidden%8 != 0 {

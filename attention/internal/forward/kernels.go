@@ -4,6 +4,7 @@ import (
 	"github.com/vkattn/vkattn/attention/internal/geometry"
 	"github.com/vkattn/vkattn/attention/internal/schedule"
 	"github.com/vkattn/vkattn/engine"
+	"github.com/vkattn/vkattn/internal/codec"
 	"github.com/vkattn/vkattn/internal/kernel"
 	"github.com/vkattn/vkattn/internal/kvstore"
 	"github.com/vkattn/vkattn/internal/profile"
@@ -95,8 +96,9 @@ func (s reduceSpec) Module() kernel.Module { return kernel.Module{Name: "reduce"
 func (k *Kernels) decode() decodeSpec {
 	g := &k.Path.Geometry
 	spec := decodeSpec{Spec: k.Spec, Tiling: g.Decode, RowTeams: g.RowTeams, Crews: g.Crews, shuffles: g.Shuffles}
-	// A store of 8-bit codes is a pool, whose vectors start on multiples of their size.
-	if g.PairedTeam > 0 && k.Spec.Store.Codec.Bits() == 8 && k.Spec.Store.Aligned {
+	// A store of codes of 8 bits or fewer is a pool, whose vectors start on multiples of their size.
+	narrow := k.Spec.Store.Codecs.All(func(c codec.Codec) bool { return c.Bits() <= 8 })
+	if g.PairedTeam > 0 && narrow && k.Spec.Store.Aligned {
 		spec.Team, spec.Paired = g.PairedTeam, true
 	}
 	return spec

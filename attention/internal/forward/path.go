@@ -31,8 +31,8 @@ func NewPath(dev *engine.Device, heads geometry.Heads, s geometry.Settings) (*Pa
 }
 
 // OnMatrices reports whether prefill multiplies such queries and keys in f16.
-func (p *Path) OnMatrices(f *Formula, query engine.DType, cache codec.Codec) bool {
-	exact := query == engine.F16 && cache == codec.F16 && f.Rotary.Dim == 0
+func (p *Path) OnMatrices(f *Formula, query engine.DType, cache codec.Pair) bool {
+	exact := query == engine.F16 && cache == codec.Both(codec.F16) && f.Rotary.Dim == 0
 	return p.Geometry.HasMatrices() && (exact || p.Settings.HalfPrecision.Or(f.Half))
 }
 
@@ -64,7 +64,7 @@ func (p *Path) Specialize(s *Stored) Kernels {
 		addresses = addresses && pieces[i].Keys.Range.Address() != 0 // a host's buffer may have none
 	}
 	f, store := s.Formula, s.Store.Geometry()
-	return Kernels{Path: p, Matrices: p.OnMatrices(f, s.Q.Type, store.Codec), Spec: Spec{
+	return Kernels{Path: p, Matrices: p.OnMatrices(f, s.Q.Type, store.Codecs), Spec: Spec{
 		Result: Result{
 			QueryHeads: f.Heads.Query, Type: s.Out.Type, Aligned: s.Out.Aligned(), LSE: s.LSE != nil, SinkType: typeOf(s.Sinks),
 		},

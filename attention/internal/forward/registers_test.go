@@ -24,7 +24,7 @@ func kernelsFor(t *testing.T, dev *engine.Device, dim, group int, cache codec.Co
 	heads := geometry.Heads{Query: 8 * group, KV: 8, KeyDim: dim, ValueDim: dim}
 	g, err := geometry.New(kernel.Profile(dev), heads, geometry.Settings{})
 	require.NoError(t, err)
-	format := kvstore.Format{Codec: cache, BlockSize: 64, Heads: heads.KV, KeyDim: dim, ValueDim: dim}
+	format := kvstore.Format{Codecs: codec.Both(cache), BlockSize: 64, Heads: heads.KV, KeyDim: dim, ValueDim: dim}
 	if cache.Scaled() {
 		format.Scales = kvstore.DynamicScales
 	}
@@ -42,7 +42,7 @@ func kernelsFor(t *testing.T, dev *engine.Device, dim, group int, cache codec.Co
 func TestKernelsFitTheirRegisters(t *testing.T) {
 	dev := enginetest.Compiler(t)
 	for _, dim := range []int{64, 128, 256} {
-		for _, cache := range []codec.Codec{codec.F16, codec.E4M3} {
+		for _, cache := range []codec.Codec{codec.F16, codec.E4M3, codec.Int8, codec.Int4} {
 			run := func(name string, group int, model bool) {
 				t.Run(fmt.Sprintf("head size %d, %v, %s", dim, cache, name), func(t *testing.T) {
 					t.Parallel()
@@ -73,7 +73,7 @@ func compileKernels(t *testing.T, dev *engine.Device, k Kernels) {
 	if g.Heads.Group() != 4 {
 		return
 	}
-	if k.Spec.Store.Codec == codec.F16 { // the reductions never see the cache
+	if k.Spec.Store.Codecs.Keys == codec.F16 { // the reductions never see the cache
 		enginetest.FitsRegisters(t, dev, k.reduce(schedule.Narrow))
 		enginetest.FitsRegisters(t, dev, k.reduce(schedule.Wide))
 	}

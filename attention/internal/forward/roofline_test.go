@@ -13,14 +13,14 @@ import (
 	"github.com/vkattn/vkattn/internal/kernel"
 )
 
-// TestRoofline holds a model's decode to half of what the chip can issue, or in FP8 to all of it.
+// TestRoofline holds a model's decode to half of what the chip can issue, or in 8 bits to all of it.
 func TestRoofline(t *testing.T) {
 	const dim, group = 128, 4
 	dev := enginetest.Compiler(t)
 	for _, c := range []struct {
 		cache  codec.Codec
 		target float64
-	}{{codec.F16, 0.5}, {codec.E4M3, 1}} {
+	}{{codec.F16, 0.5}, {codec.E4M3, 1}, {codec.Int8, 1}} {
 		kernels := kernelsFor(t, dev, dim, group, c.cache, true)
 		s := kernels.decode()
 		roofline.Hold(t, roofline.Kernel{

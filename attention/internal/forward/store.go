@@ -70,9 +70,9 @@ func (s *Stored) findStore() (*kvstore.Store, error) {
 		return store, store.BorrowPools(s.Pools.Keys, s.Pools.Values, s.Pools.Layout())
 	}
 	h := &s.Formula.Heads
-	format := kvstore.Format{Codec: codec.F32, BlockSize: uncachedBlockSize, Heads: h.KV, KeyDim: h.KeyDim, ValueDim: h.ValueDim}
+	format := kvstore.Format{Codecs: codec.Both(codec.F32), BlockSize: uncachedBlockSize, Heads: h.KV, KeyDim: h.KeyDim, ValueDim: h.ValueDim}
 	if s.K.Type == s.V.Type && s.K.Type != 0 && s.Formula.Rotary.Dim == 0 { // else it would round them
-		format.Codec = codec.Codec(s.K.Type)
+		format.Codecs = codec.PairOf(s.K.Type)
 	}
 	if store := s.step.uncached.find(func(store *kvstore.Store) bool { return store.Format() == format }); store != nil {
 		return store, nil

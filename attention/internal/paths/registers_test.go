@@ -22,7 +22,7 @@ func TestTilesShrinkUntilTheyFitTheirRegisters(t *testing.T) {
 	heads := geometry.Heads{Query: 8, KV: 8, KeyDim: 128, ValueDim: 128}
 	c := &Chooser{dev: enginetest.Compiler(t), heads: heads}
 	require.NoError(t, c.use(map[string]any{"prefill_team": 8, "prefill_rows": 8, "prefill_step": 1, "fast_unpack": false}))
-	format := kvstore.Format{Codec: codec.F16, BlockSize: 64, Heads: 8, KeyDim: 128, ValueDim: 128}
+	format := kvstore.Format{Codecs: codec.Both(codec.F16), BlockSize: 64, Heads: 8, KeyDim: 128, ValueDim: 128}
 	chain := selfcheck.Chain{Kernel: geometry.Prefill, Kernels: forward.Kernels{Path: c.Current(), Spec: forward.Spec{
 		Result: forward.Result{QueryHeads: 8, Type: engine.F32, Aligned: true},
 		Store:  format.Geometry(), QueryType: engine.F32, QueryAligned: true, FastUnpack: true,

@@ -3,6 +3,7 @@ package selfcheck
 import (
 	"context"
 	"errors"
+	"fmt"
 	"math"
 	"math/rand/v2"
 	"slices"
@@ -16,6 +17,7 @@ import (
 	"github.com/vkattn/vkattn/internal/kernel"
 	"github.com/vkattn/vkattn/internal/kvstore"
 	"github.com/vkattn/vkattn/internal/reference"
+	"github.com/vkattn/vkattn/internal/tuning"
 	"github.com/vkattn/vkattn/paged"
 )
 
@@ -32,6 +34,7 @@ type sample struct {
 	problems []*reference.Problem
 
 	cache   *paged.Cache
+	centres []float32
 	tensors []*engine.Tensor
 	err     error // of the first tensor that could not be made
 }
@@ -80,8 +83,8 @@ func newSample(ctx context.Context, like *forward.Stored, c *Chain) (*sample, er
 	}
 	for i := range entries {
 		p, from, to := inputs.Problem(i), plan.NewStarts[i]*format.Heads, plan.NewStarts[i+1]*format.Heads
-		p.K = reference.Store(engine.DType(format.Codec), keys[from*p.Dim:to*p.Dim], p.Dim, static)
-		p.V = reference.Store(engine.DType(format.Codec), values[from*p.ValueDim:to*p.ValueDim], p.ValueDim, static)
+		p.K = reference.StoreKeys(format.Type(), keys[from*p.Dim:to*p.Dim], p.Dim, static, s.centres)
+		p.V = reference.Store(format.Type().Values(), values[from*p.ValueDim:to*p.ValueDim], p.ValueDim, static)
 		s.problems = append(s.problems, p)
 	}
 	return s, nil
@@ -136,13 +139,17 @@ func siblings(e paged.Entry) (tree []schedule.Node) {
 func (s *sample) openBatch(f kvstore.Format, entries []paged.Entry) (batch *paged.Batch) {
 	config := paged.Config{
 		Layers: 1, KVHeads: f.Heads, HeadDim: f.KeyDim, ValueDim: f.ValueDim,
-		Type: engine.DType(f.Codec), Layout: paged.Layout(f.Layout), BlockSize: f.BlockSize,
+		Type: f.Type(), Layout: paged.Layout(f.Layout), BlockSize: f.BlockSize,
 	}
 	for _, e := range entries {
 		config.Blocks += kernel.CeilDiv(e.New, f.BlockSize)
 	}
 	if f.Scales == kvstore.StaticScales {
 		config.Scales = paged.Scales{Keys: []float32{staticScale}, Values: []float32{staticScale}}
+	}
+	if f.Centred {
+		s.centres = s.noise(f.Heads*f.KeyDim, 0.5)
+		config.KeyCentres = [][]float32{s.centres}
 	}
 	if s.cache, s.err = paged.New(s.dev, config); s.err != nil {
 		return nil
@@ -265,7 +272,7 @@ func (s *sample) uploadScores(ctx context.Context, spec *forward.Spec) {
 }
 
 // uploadTokens returns the keys, rotated, and the values. The keys are chosen so
-// that, once rotated, they lie next to numbers that every cache type holds: the
+// that, once rotated, they lie next to numbers that every float type holds: the
 // device and the host then round them alike.
 func (s *sample) uploadTokens(ctx context.Context, chain *Chain) (rotated, values []float32) {
 	c, h, rope := &s.call, &s.call.Formula.Heads, onhost.Rope(&s.call)
@@ -298,6 +305,29 @@ func (s *sample) uploadTokens(ctx context.Context, chain *Chain) (rotated, value
 	c.K = rowsOf(s.upload(ctx, chain.keyType, chain.rowsAligned, keys), chain.keyType, h.KV, h.KeyDim)
 	c.V = rowsOf(s.upload(ctx, chain.valueType, true, values), chain.valueType, h.KV, h.ValueDim)
 	return turn(keys, 1), values
+}
+
+// adoptKeys follows a run. The device's RoPE differs from the host's in the last bits, and
+// integer keys may then get other codes. So the problems take the device's, if those are close.
+func (s *sample) adoptKeys(ctx context.Context) error {
+	store, batch := kvstore.Layer(s.call.Layer).Store(), s.call.Plan.Batch
+	if batch == nil || s.call.Formula.Rotary.Dim == 0 || !store.Format().Codecs.Keys.IsInteger() {
+		return nil
+	}
+	for i, p := range s.problems {
+		first, blocks := batch.Table(0, i)
+		slots := make([]int32, p.Keys())
+		kvstore.Table{First: first, Blocks: blocks, BlockSize: store.Format().BlockSize}.FillSlots(slots, 0)
+		keys, _, err := store.Download(ctx, slots)
+		if err != nil {
+			return err
+		}
+		if !reference.RoundedAlike(store.Format().Type().Keys(), keys, p.K, p.Dim) {
+			return fmt.Errorf("%w: the cache does not hold the keys that it was given", tuning.ErrFailed)
+		}
+		p.K = keys
+	}
+	return nil
 }
 
 // run runs the step with that many splits, over outputs that hold NaN.

@@ -40,7 +40,7 @@ func ChainOf(s *forward.Scheduled, of geometry.Kernel, r schedule.Reduction) Cha
 	case s.Fresh.Tokens() > 0:
 	case s.Plan.Batch == nil && s.Dense == nil && !s.Pools.Given(): // the keys' type is that of their store
 		k = s.Q
-		k.Type = engine.DType(s.Kernels.Spec.Store.Codec)
+		k.Type = engine.DType(s.Kernels.Spec.Store.Codecs.Keys)
 		v = k
 	default: // the tokens in the cache are taken to have been like the queries
 		k, v = s.Q, s.Q
@@ -102,6 +102,9 @@ func (c *Chain) attend(ctx context.Context, like *forward.Stored) (err error) {
 	for _, splits := range counts {
 		out, lse, err := step.run(ctx, c.Kernels, splits)
 		if err == nil {
+			err = step.adoptKeys(ctx)
+		}
+		if err == nil {
 			err = step.compare(out, lse, c.tolerance())
 		}
 		if err != nil {
@@ -113,7 +116,7 @@ func (c *Chain) attend(ctx context.Context, like *forward.Stored) (err error) {
 
 func (c *Chain) tolerance() float64 {
 	tolerance := 2 * forward.Tolerance(c.Kernel == geometry.Prefill && c.Kernels.Matrices)
-	if spec := &c.Kernels.Spec; spec.Rotary.Dim > 0 && spec.Store.Codec != codec.F32 { // a rotated key may round to either neighbour
+	if spec := &c.Kernels.Spec; spec.Rotary.Dim > 0 && spec.Store.Codecs.Keys != codec.F32 { // a rotated key may round to either neighbour
 		tolerance += 1e-3
 	}
 	return tolerance

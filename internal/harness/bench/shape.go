@@ -104,5 +104,5 @@ func (s Shape) leastBytes() (bytes float64) {
 		keys += float64(g.Batch) * float64(g.KVLen-s.SharedPrefix)
 		queries += float64(g.Batch) * float64(g.QLen)
 	}
-	return 2 * float64(s.HeadDim) * (keys*float64(s.KVHeads*codec.Codec(s.Type).Bits())/8 + queries*float64(4*s.QHeads))
+	return float64(s.HeadDim) * (keys*float64(s.KVHeads*codec.PairOf(s.Type).Bits(1, 1))/8 + queries*float64(8*s.QHeads))
 }

@@ -36,6 +36,11 @@ func (t *Trial) fillPaged(ctx context.Context) (err error) {
 	if c.KeyScale != 0 {
 		config.Scales = paged.Scales{Keys: []float32{c.KeyScale}, Values: []float32{c.ValueScale}}
 	}
+	if c.Centred {
+		t.reseed(-1, 0)
+		t.centres = t.draw(config.KVHeads*config.HeadDim, 0.5, engine.F32)
+		config.KeyCentres = slices.Repeat([][]float32{t.centres}, config.Layers)
+	}
 	if t.Cache, err = paged.New(t.dev, config); err != nil {
 		return err
 	}
@@ -79,7 +84,7 @@ func (t *Trial) poison(ctx context.Context) error {
 		rec.Fill(piece.Keys.Range, nanWord)
 		rec.Fill(piece.Values.Range, nanWord)
 		if t.store(0).Format().Scales == kvstore.DynamicScales {
-			rec.Fill(piece.Scales, nanWord)
+			rec.Fill(t.store(0).TokenScales(piece), nanWord)
 		}
 	}
 	return errors.Join(rec.Submit(ctx), rec.Close())
@@ -185,8 +190,8 @@ func (t *Trial) held(tokens [2][]float32) [2][]float32 {
 		return tokens
 	}
 	return [2][]float32{
-		reference.Store(t.c.Type, tokens[0], t.c.Config.HeadDim, t.c.KeyScale),
-		reference.Store(t.c.Type, tokens[1], t.c.Config.ValueDim, t.c.ValueScale),
+		reference.StoreKeys(t.c.Type, tokens[0], t.c.Config.HeadDim, t.c.KeyScale, t.centres),
+		reference.Store(t.c.Type.Values(), tokens[1], t.c.Config.ValueDim, t.c.ValueScale),
 	}
 }
 
@@ -226,25 +231,12 @@ func (t *Trial) readBack(ctx context.Context) ([][2][]float32, error) {
 	for i := range stored {
 		slots = appendSlots(slots, t.Batch, i, t.store(0).Format().BlockSize)
 	}
-	if len(slots) == 0 {
-		return stored, nil
-	}
-	rec := t.dev.Record()
-	list, bytes := rec.Scratch(4*int64(len(slots))), make([]byte, 4*len(slots))
-	copy(kernel.As[int32](bytes), slots)
-	rec.Upload(list, bytes)
-	var rows [2]kvstore.Rows
-	for part, dim := range []int{c.HeadDim, c.ValueDim} {
-		rows[part] = kvstore.Rows{Range: rec.Scratch(4 * int64(len(slots)*c.KVHeads*dim)), Type: engine.F32, Stride: c.KVHeads * dim, Dim: dim}
-	}
-	t.store(0).Gather(rec, list, rows[0], rows[1])
-	for part, r := range rows {
-		bytes := make([]byte, r.Range.Size())
-		rec.Download(bytes, r.Range)
-		rest := kernel.As[float32](bytes)
+	keys, values, err := t.store(0).Download(ctx, slots)
+	for part, rest := range [][]float32{keys, values} {
+		width := c.KVHeads * []int{c.HeadDim, c.ValueDim}[part]
 		for i, e := range t.c.Sequences {
-			stored[i][part], rest = rest[:e.New*r.Stride], rest[e.New*r.Stride:]
+			stored[i][part], rest = rest[:e.New*width], rest[e.New*width:]
 		}
 	}
-	return stored, errors.Join(rec.Submit(ctx), rec.Close())
+	return stored, err
 }

@@ -7,7 +7,6 @@ import (
 	"math"
 	"slices"
 
-	"github.com/vkattn/vkattn/internal/codec"
 	"github.com/vkattn/vkattn/internal/reference"
 )
 
@@ -113,8 +112,5 @@ func (t *Trial) closeKeys(got, want []float32) bool {
 	if t.c.Config.RoPE.Dim == 0 {
 		return slices.Equal(got, want)
 	}
-	spacing := 2 * codec.Codec(t.c.Type).RoundingError()
-	return slices.EqualFunc(got, want, func(g, w float32) bool {
-		return math.Abs(float64(g-w)) <= spacing*max(math.Abs(float64(w)), 0x1p-6)+1e-6
-	})
+	return reference.RoundedAlike(t.c.Type.Keys(), got, want, t.c.Config.HeadDim)
 }

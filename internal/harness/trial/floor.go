@@ -66,7 +66,8 @@ func (t *Trial) seenBy(e paged.Entry, position int) (begin, end int) {
 func (t *Trial) RecordReadFloor(rec *engine.Recording, layer, variant int) {
 	store := t.store(layer)
 	g := store.Geometry()
-	keyQuads, valueQuads := max(int(g.Codec.Bytes(g.KeyBlockStride))/16, 1), max(int(g.Codec.Bytes(g.ValueBlockStride))/16, 1)
+	keyBytes, valueBytes := g.BlockBytes()
+	keyQuads, valueQuads := max(int(keyBytes)/16, 1), max(int(valueBytes)/16, 1)
 	spec := ReadFloorSpec{Width: t.floorWidth(), Loads: 1 << variant}
 	if t.dev.Info().Features.Texels { // either way to read may be the faster
 		spec.Loads, spec.Texels = 2<<(variant/2), variant%2 == 1

@@ -46,7 +46,7 @@ func (t *Trial) chooseRotation(pool paged.Config) Rotation {
 	if !t.c.Rotate {
 		return Rotation{Layers: 1, PerRun: 1}
 	}
-	tokenBytes := max(int64(pool.KVHeads*(pool.HeadDim+pool.ValueDim)*codec.Codec(pool.Type).Bits()/8), 1)
+	tokenBytes := max(int64(pool.KVHeads*codec.PairOf(pool.Type).Bits(pool.HeadDim, pool.ValueDim)/8), 1)
 	poolBytes := max(int64(pool.Blocks*pool.BlockSize)*tokenBytes, 1)
 	return rotationFor(kernel.Profile(t.dev), t.dev.Info().Memory, t.TokensRead()*tokenBytes, poolBytes)
 }

@@ -55,6 +55,7 @@ type Case struct {
 	Layout               paged.Layout
 	BlockSize            int
 	KeyScale, ValueScale float32 // static FP8 scales, or 0
+	Centred              bool    // the cache has random KeyCentres
 	ReleaseWindow        bool    // the cache gives back what leaves Config.Window
 	SharedPrefix         int     // seen tokens that all sequences have in common
 	Blocks               int     // the least size of the pool
@@ -85,6 +86,7 @@ type Trial struct {
 	random      *rand.Rand
 	problems    []*reference.Problem
 	fresh       [][2][]float32 // each sequence's new keys and values, as given
+	centres     []float32
 	tensors     []*engine.Tensor
 	floorResult *engine.Tensor
 	runs        int // of all loops

@@ -19,8 +19,10 @@ func (j *Job) Tolerance(r *Result) (tolerance float64, reason string) {
 	// Four times the largest relative error of one rounding.
 	allowance := func(t engine.DType) float64 { return 4 * codec.Codec(t).RoundingError() }
 	tolerance, reason = r.tolerance, "the kernels' arithmetic"
-	if t := j.Cache.Type; allowance(t) > tolerance && (t != j.k.dtype || t != j.v.dtype || j.rotates()) {
-		tolerance, reason = allowance(t), fmt.Sprintf("rounding to the %v cache", t)
+	keys, values := j.Cache.Type.Keys(), j.Cache.Type.Values()
+	rounding := max(allowance(keys), allowance(values))
+	if rounding > tolerance && (keys != j.k.dtype || values != j.v.dtype || j.rotates()) {
+		tolerance, reason = rounding, fmt.Sprintf("rounding to the %v cache", j.Cache.Type)
 	}
 	if t := j.expected.dtype; allowance(t) > tolerance {
 		tolerance, reason = allowance(t), fmt.Sprintf("an expected result in %v", t)
