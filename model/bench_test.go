@@ -148,6 +148,34 @@ func BenchmarkSharedPrefix(b *testing.B) {
 	b.ReportMetric(first.Seconds()/second.Seconds(), "prefix-gain")
 }
 
+// BenchmarkHostTier should give a reload-gain of at least 20. Both times are to the first token
+// after a prefix of 4,096. The two prompts take each other's place in the pool.
+func BenchmarkHostTier(b *testing.B) {
+	const blocks = 4096 / 64
+	m := load(b, benchDevice(b), resolve(b, smolLM2))
+	g := newGenerator(b, m, model.GeneratorConfig{Blocks: blocks + 1, HostBytes: 256 << 20})
+	firstToken := func(seed uint64) time.Duration {
+		began := time.Now()
+		generate(b, g, model.Request{Prompt: randomPrompt(64*blocks+1, seed), MaxTokens: 1})
+		return time.Since(began)
+	}
+	computed, reloaded, seed := never, never, uint64(0)
+	for b.Loop() {
+		seed += 2
+		computed = min(computed, firstToken(seed), firstToken(seed+1))
+		for turn := range uint64(4) {
+			before := g.Stats()
+			reloaded = min(reloaded, firstToken(seed+turn%2))
+			after := g.Stats()
+			require.EqualValues(b, blocks, after.Cache.Reloaded-before.Cache.Reloaded)
+			require.EqualValues(b, 1, after.Computed-before.Computed)
+		}
+	}
+	b.ReportMetric(milliseconds(computed), "computed-ms")
+	b.ReportMetric(milliseconds(reloaded), "reloaded-ms")
+	b.ReportMetric(computed.Seconds()/reloaded.Seconds(), "reload-gain")
+}
+
 // BenchmarkPeakMemory should give a peak/needed under 1.3. The peak is what the library took from the
 // driver, with staging and free space, plus what Go took from the system, which never shrinks.
 func BenchmarkPeakMemory(b *testing.B) {

@@ -50,11 +50,13 @@ func (w *world) operate() {
 	}
 	i := w.rng.IntN(len(w.lists))
 	l := &w.lists[i]
-	switch op := w.rng.IntN(13); {
+	switch op := w.rng.IntN(14); {
 	case op < 5:
 		w.step()
 	case op == 12:
 		w.draft(l)
+	case op == 13:
+		w.drop(l)
 	case op == 5:
 		n := max(0, len(l.ids)-w.rng.IntN(7))
 		if err := l.seq.Truncate(n); !errors.Is(err, paged.ErrReleased) {
@@ -163,6 +165,27 @@ func (w *world) draft(l *list) {
 	}
 }
 
+func (w *world) drop(l *list) {
+	from := w.rng.IntN(len(l.ids) + 1)
+	to := min(from+w.rng.IntN(5), len(l.ids))
+	err := l.seq.Drop(w.t.Context(), from, to, paged.Rotation{})
+	if errors.Is(err, paged.ErrReleased) || errors.Is(err, paged.ErrOutOfBlocks) {
+		return
+	}
+	require.NoError(w.t, err)
+	tags := tagsOf(l.ids)
+	tags = slices.Concat(tags[:from], tags[to:])
+	w.expect(l.seq, tags...)
+	w.seen["dropped"] += min(to-from, len(l.ids)-to)
+
+	// Whatever it offers under the ids that are left must read back right.
+	ids := slices.Concat(l.ids[:from], l.ids[to:])
+	w.free(l.seq)
+	l.seq = w.Match("", ids)
+	l.ids = ids[:l.seq.Len()]
+	w.expect(l.seq, tagsOf(l.ids)...)
+}
+
 func (w *world) reorder() {
 	old, beams, from := slices.Clone(w.lists), make([]*paged.Sequence, len(w.lists)), make([]int, len(w.lists))
 	for i := range old {
@@ -190,17 +213,19 @@ func TestDeviceAgainstListModel(t *testing.T) {
 	}
 	seen := map[string]int{}
 	for seed, c := range []struct {
-		dtype   engine.DType
-		layout  paged.Layout
-		windows []int
+		dtype     engine.DType
+		layout    paged.Layout
+		windows   []int
+		hostBytes int64
 	}{
-		{engine.E4M3, paged.HND, nil},
-		{engine.E5M2, paged.HDN, []int{5, 0}},
-		{engine.F16, paged.NHD, []int{2, 7}},
+		{engine.E4M3, paged.HND, nil, 2000},
+		{engine.E5M2, paged.HDN, []int{5, 0}, 1000},
+		{engine.F16, paged.NHD, []int{2, 7}, 0},
 	} {
 		t.Run(fmt.Sprint(c), func(t *testing.T) {
 			config := small(9)
 			config.Type, config.Layout, config.Windows, config.BlockSize = c.dtype, c.layout, c.windows, 3
+			config.HostBytes = c.hostBytes
 			w := &world{fixture: newFixture(t, config), rng: rand.New(rand.NewPCG(uint64(seed), 2)), seen: seen}
 			for range operations {
 				if w.operate(); len(w.lists) > 0 {
@@ -212,11 +237,12 @@ func TestDeviceAgainstListModel(t *testing.T) {
 				w.expect(l.seq, tagsOf(l.ids)...)
 				w.free(l.seq)
 			}
+			seen["reloaded"] += int(w.Stats().Reloaded)
 			w.Evict()
 			require.Equal(t, w.Stats().Total, w.Stats().Free)
 		})
 	}
-	for _, outcome := range []string{"full", "evicted", "hit", "swapped", "misused", "misused Keep"} {
+	for _, outcome := range []string{"full", "evicted", "hit", "swapped", "dropped", "reloaded", "misused", "misused Keep"} {
 		require.Positive(t, seen[outcome], "the operations never reach %q", outcome)
 	}
 }

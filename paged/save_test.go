@@ -27,7 +27,7 @@ import (
 const goldenPath = "testdata/sequence-v1.kv"
 
 // The golden file is a promise to users: rewrite it only for a new version.
-var update = flag.Bool("update", false, "rewrite "+goldenPath)
+var update = flag.Bool("update", false, "rewrite the golden files")
 
 func goldenConfig() paged.Config {
 	config := small(8)
@@ -51,10 +51,12 @@ func (f *fixture) saved(seq *paged.Sequence) []byte {
 const headerEnd, indexEnd = 48, 52 + 2*4 + len("tenant") + 10*4
 
 // reseal returns data with the checksums of a file of the golden one's sizes.
-func reseal(data []byte) []byte {
+func reseal(data []byte) []byte { return resealAt(data, headerEnd, indexEnd, len(data)-4) }
+
+func resealAt(data []byte, places ...int) []byte {
 	data = slices.Clone(data)
 	sum, from := crc32.New(crc32.MakeTable(crc32.Castagnoli)), 0
-	for _, at := range []int{headerEnd, indexEnd, len(data) - 4} {
+	for _, at := range places {
 		if at >= from && at+4 <= len(data) {
 			sum.Write(data[from:at])
 			binary.LittleEndian.PutUint32(data[at:], sum.Sum32())
