@@ -90,7 +90,7 @@ func check(plan *Plan, args Args) (forward.Call, error) {
 		err = c.checkCache()
 	}
 	if err == nil {
-		err = cmp.Or(c.checkInputs(), c.checkFreqs(), c.checkAngles())
+		err = cmp.Or(c.checkInputs(), c.config.checkFreqs(c.InvFreqs, c.Cos != nil), c.checkAngles())
 	}
 	if err == nil && c.call.Queries.Tokens() > 0 {
 		err = cmp.Or(c.checkOutputs(), c.checkMask(), c.checkBias(), c.checkHeadTensors(), c.checkSlopes())
@@ -287,16 +287,17 @@ func (c *checker) checkOutputs() (err error) {
 	return nil
 }
 
-func (c *checker) checkFreqs() error {
-	switch rope := c.config.RoPE; {
-	case c.InvFreqs == nil && (!rope.TrainedFreqs || c.Cos != nil):
+// checkFreqs checks Args.InvFreqs. With tables, there are Args.Cos and Args.Sin.
+func (c *Config) checkFreqs(invFreqs []float32, tables bool) error {
+	switch rope := c.RoPE; {
+	case invFreqs == nil && (!rope.TrainedFreqs || tables):
 		return nil
-	case !c.config.rotates():
+	case !c.rotates():
 		return invalid("InvFreqs is set, but the config's Position does not rotate")
-	case len(c.InvFreqs) != rope.Dim/2:
-		return invalid("%d inverse frequencies, want %d for a rotary size of %d", len(c.InvFreqs), rope.Dim/2, rope.Dim)
+	case len(invFreqs) != rope.Dim/2:
+		return invalid("%d inverse frequencies, want %d for a rotary size of %d", len(invFreqs), rope.Dim/2, rope.Dim)
 	}
-	for i, freq := range c.InvFreqs {
+	for i, freq := range invFreqs {
 		if !finite(freq) {
 			return invalid("inverse frequency %d is %v, want a finite number", i, freq)
 		}

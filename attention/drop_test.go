@@ -103,7 +103,9 @@ func TestDecodingAcrossDrops(t *testing.T) {
 				plan, err := l.attn.Plan(batch, attention.Capacity(16))
 				require.NoError(t, err)
 				l.attn.Forward(rec, plan, l.args)
-				rotations = append(rotations, l.attn.Rotation(l.args.InvFreqs))
+				rotation, err := l.attn.Rotation(l.args.InvFreqs)
+				require.NoError(t, err)
+				rotations = append(rotations, rotation)
 			}
 			dropped := 0
 			for range 60 {
@@ -130,6 +132,21 @@ func TestDecodingAcrossDrops(t *testing.T) {
 			assert.Less(t, seq.Offset(), int64(dropped), "no drop turned the tail")
 		})
 	}
+}
+
+func TestRotationNeedsTheFrequenciesThatForwardDoes(t *testing.T) {
+	config := attention.Config{QHeads: 1, HeadDim: 4}
+	plain, err := attention.New(enginetest.Device(t), config)
+	require.NoError(t, err)
+	rotation, err := plain.Rotation(nil)
+	require.NoError(t, err)
+	assert.Zero(t, rotation)
+
+	config.Position, config.RoPE.TrainedFreqs = attention.RotateHalf, true
+	trained, err := attention.New(enginetest.Device(t), config)
+	require.NoError(t, err)
+	_, err = trained.Rotation(nil)
+	require.ErrorContains(t, err, "0 inverse frequencies, want 2")
 }
 
 func TestArgsMustFitTheirLayer(t *testing.T) {

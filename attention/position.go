@@ -31,10 +31,11 @@ func (r RoPE) freqs() []float64 {
 }
 
 // Rotation describes how the attention rotates its keys, for [paged.Sequence.Drop].
-// Pass the Args.InvFreqs that its calls get, or nil. It is zero without RoPE.
-func (a *Attention) Rotation(invFreqs []float32) paged.Rotation {
-	if !a.config.rotates() {
-		return paged.Rotation{}
+// Pass the Args.InvFreqs that its calls get, or nil. It is zero without RoPE. Calls
+// that take Args.Cos and Args.Sin need a Rotation of your own, without Offsets.
+func (a *Attention) Rotation(invFreqs []float32) (paged.Rotation, error) {
+	if err := a.config.checkFreqs(invFreqs, false); err != nil || !a.config.rotates() {
+		return paged.Rotation{}, err
 	}
 	freqs := a.config.RoPE.freqs()
 	if invFreqs != nil {
@@ -43,7 +44,7 @@ func (a *Attention) Rotation(invFreqs []float32) paged.Rotation {
 	for _, freq := range invFreqs {
 		freqs = append(freqs, float64(freq))
 	}
-	return paged.Rotation{Freqs: freqs, Interleaved: a.formula.Rotary.Interleaved, Offsets: true}
+	return paged.Rotation{Freqs: freqs, Interleaved: a.formula.Rotary.Interleaved, Offsets: true}, nil
 }
 
 // sideBuckets is the number of buckets for one direction.

@@ -10,6 +10,9 @@
 // the attention package or by [Layer.Write], into a recording that the caller
 // submits. Last, the batch is committed, or aborted if the work did not run.
 //
+// [Sequence.Drop] makes room in a sequence that has reached its model's context.
+// With [Config.HostBytes], prefixes that the pool evicts wait in host memory.
+//
 // [Rows] offers the same cache as a fixed batch of numbered rows.
 //
 // Methods that take a recording return no error: it surfaces at Submit.

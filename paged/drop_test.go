@@ -264,3 +264,21 @@ func TestBadDropsChangeNothing(t *testing.T) {
 	f.free(other)
 	require.ErrorIs(t, other.Drop(t.Context(), 0, 0, none), paged.ErrFreed)
 }
+
+// BenchmarkDrop takes tokens out of 4,096 of SmolLM2's shape, after the first 4.
+func BenchmarkDrop(b *testing.B) {
+	for _, gap := range []int{1, 64} {
+		for _, offsets := range []bool{true, false} {
+			b.Run(fmt.Sprintf("gap=%d/offsets=%v", gap, offsets), func(b *testing.B) {
+				f := newFixture(b, paged.Config{Layers: 30, KVHeads: 3, HeadDim: 64, Blocks: 64})
+				seq, rotation := f.NewSequence(), paged.Rotation{Freqs: reference.Freqs(1e5, 64), Offsets: offsets}
+				for b.Loop() {
+					batch, err := f.Append(seq.Tokens(4096 - seq.Len()))
+					require.NoError(b, err)
+					require.NoError(b, batch.Commit())
+					require.NoError(b, seq.Drop(b.Context(), 4, 4+gap, rotation))
+				}
+			})
+		}
+	}
+}

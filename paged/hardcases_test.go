@@ -2,6 +2,7 @@ package paged_test
 
 import (
 	"math"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -113,6 +114,24 @@ func TestDispatchLimit(t *testing.T) {
 	require.NoError(t, f.begin(count(0, n), extents...).Commit())
 	_, values := f.Layer(0).Tensors()
 	f.equal(f.vectors(0, 1, count(0, n)), enginetest.Floats(t, values[0]))
+}
+
+// Every list here is longer than the 16 MiB that tokens pass through at a time.
+func TestLongDropsAndReloads(t *testing.T) {
+	const blocks, tokens = 72, 72 * 64
+	config := paged.Config{Layers: 1, KVHeads: 8, HeadDim: 128, Blocks: blocks, HostBytes: 40 << 20}
+	r, tags := newRotor(t, config, false), count(0, tokens)
+	r.free(r.add(r.NewSequence(), tags...))
+	batch, err := r.Append(r.NewSequence().Tokens(tokens))
+	require.NoError(t, err)
+	keys, _ := r.Layer(0).Tensors()
+	require.NoError(t, r.submit(func(rec *engine.Recording) { rec.Fill(keys[0].Range(), 0) }))
+	batch.Abort()
+
+	seq := r.Match("", tags)
+	require.EqualValues(t, blocks, r.Stats().Reloaded)
+	r.drop(seq, 3, 70)
+	require.Less(t, r.miss(seq, slices.Delete(tags, 3, 70)), 1e-3)
 }
 
 // A pool of just over 1 GiB, in layers of 512 MiB. Unwritten sequences fill the

@@ -3,7 +3,7 @@ package paged
 import "github.com/vkattn/vkattn/internal/blocks"
 
 // Sequence is a list of tokens in a cache. It is in at most one open batch, and
-// cannot be forked, truncated, reordered, exported or saved while it is.
+// cannot be forked, shortened, reordered, exported or saved while it is.
 // Goroutines may share it.
 type Sequence struct {
 	cache *Cache

@@ -98,9 +98,15 @@ func (r *Runner) Drop(ctx context.Context, s *Sequence, from, to int) error {
 	long := r.isLong(s)
 	var rotations []paged.Rotation
 	for _, l := range r.network.decoder.layers {
-		if a, ok := l.(*selfAttention); ok {
-			rotations = append(rotations, a.attention.Rotation(a.freqs(long)))
+		a, ok := l.(*selfAttention)
+		if !ok {
+			continue
 		}
+		rotation, err := a.attention.Rotation(a.freqs(long))
+		if err != nil {
+			return err
+		}
+		rotations = append(rotations, rotation)
 	}
 	if err := s.self.Drop(ctx, from, to, rotations...); err != nil {
 		return err
