@@ -26,7 +26,7 @@ type Chooser struct {
 }
 
 // NewChooser starts from the winners of tuning, or else the device's profile.
-// Only if half is set may prompts be multiplied in f16.
+// Only if half is set may prompts be multiplied in f16, or inputs be rounded to bytes.
 func NewChooser(dev *engine.Device, half bool) (*Chooser, error) {
 	t, err := defaultTiling(dev, half)
 	if err != nil {
@@ -41,6 +41,9 @@ func defaultTiling(dev *engine.Device, half bool) (t Tiling, err error) {
 	t = tilingFor(kernel.Profile(dev))
 	if half && t.matrices.Preferred {
 		t = t.withMatrices()
+	}
+	if half {
+		t = t.withDots(kernel.Profile(dev))
 	}
 	t.fastUnpack, err = kernel.FastUnpack(dev)
 	return t, err
@@ -129,12 +132,17 @@ func (c *Chooser) saferFor(o operation) Tiling {
 	if without := c.tiling.with(OnMatrices, Size{}); o.spec(without) != o.spec(c.tiling) {
 		return without
 	}
+	if s, ok := o.spec(c.tiling).(packsSpec); ok && s.dots {
+		without := c.tiling
+		without.dots = false
+		return without
+	}
 	return portableTiling()
 }
 
 func (c *Chooser) smallerFor(o operation) (Tiling, bool) {
 	p, ok := o.(product)
-	if load := c.tiling.loadOf(p.tokens); ok && !c.settled[load] {
+	if load := p.load(c.tiling); ok && !c.settled[load] {
 		return c.tiling.smaller(load)
 	}
 	return c.tiling, false

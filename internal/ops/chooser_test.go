@@ -146,7 +146,7 @@ func TestEachSpecializationIsCheckedOnceOnItsOwnPipeline(t *testing.T) {
 }
 
 func TestASpillStepsDownToASmallerTile(t *testing.T) {
-	chooser := newChooser(enginetest.Device(t), portableTiling().with(OneToken, Size{4, 1, 4, 0}))
+	chooser := newChooser(enginetest.Device(t), portableTiling().with(OneToken, Size{Rows: 4, Tokens: 1, Passes: 4}))
 	chooser.spills = func(spec, *engine.Pipeline) bool { return true }
 	chooser.settled[OneToken] = true
 	tiling, _, err := chooser.choose(gatedProduct(1))

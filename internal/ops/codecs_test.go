@@ -109,3 +109,17 @@ func TestCodecsMixInOneLayer(t *testing.T) {
 		assert.InEpsilon(t, wantGated[i], got, 1e-3)
 	}
 }
+
+func TestAStacksPartsRunSideBySideForOneToken(t *testing.T) {
+	dev := enginetest.Device(t)
+	part, weights := randomMatrix(t, dev, codec.Q4_K, 5, 256)
+	in, x := random(t, dev, engine.F32, 1, 256)
+	p := newTestPass(t, dev, tilingFor(kernel.Profile(dev)))
+	out := p.Floats(1, 10)
+	p.Apply(&Linear{Matrix: Stack(part, part)}, in, out)
+	before := dev.Stats().Barriers
+	require.NoError(t, p.Rec.Submit(t.Context()))
+	assert.Equal(t, before, dev.Stats().Barriers)
+	want := (&reference.Linear{Weights: weights}).Apply(x, make([]float32, 5))
+	assert.InDeltaSlice(t, slices.Concat(want, want), enginetest.Floats(t, out), 1e-3)
+}

@@ -129,10 +129,16 @@ func (p *Pass) apply(pipeline *engine.Pipeline, t tile, l *Linear, part part, in
 	for firstToken, tokens := range p.tokenRuns(in.Dim(0), max(l.Columns, l.Outputs()), 2*rowGrain*int64(l.Columns)) {
 		rowWork := int64(l.Columns)*int64(tokens) + part.rowBytes()*kernel.WorkPerByte
 		for firstRow, rows := range runs(part.tensor.Dim(0), min(dev.WorkLimit()/rowWork, mostRows), rowGrain) {
+			results := rowsOf(out, firstToken, tokens)
+			var written engine.Range
+			if tokens == 1 { // so that the parts of a matrix run side by side
+				rowsEach := l.Rows / l.Outputs()
+				written = results.Sub(int64(4*(part.firstRow+firstRow)/rowsEach), int64(4*rows/rowsEach))
+			}
 			p.Rec.Dispatch(pipeline,
 				engine.Grid{X: kernel.CeilDiv(tokens, t.tokens), Y: kernel.CeilDiv(rows, t.rows), Work: rowWork * int64(rows)},
 				engine.Bind("Weights", rowsOf(part.tensor, firstRow, rows)),
-				engine.Bind("Inputs", rowsOf(in, firstToken, tokens)), engine.Bind("Results", rowsOf(out, firstToken, tokens)),
+				engine.Bind("Inputs", rowsOf(in, firstToken, tokens)), engine.Bind("Results", results), engine.Touches("Results", written),
 				kernel.Optional("Gains", l.Gains.Range()), kernel.Optional("Biases", l.Biases.Range()),
 				count("octets", l.Columns/8), part.rowQuads(), count("rows", rows), count("firstRow", part.firstRow+firstRow),
 				count("tokens", tokens), count("outputs", l.Outputs()), engine.Float("epsilon", p.epsilon))

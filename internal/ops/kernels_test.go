@@ -24,13 +24,17 @@ func TestMain(m *testing.M) { enginetest.Main(m) }
 
 const testEpsilon = 1e-2
 
-// newTestPass returns a pass that keeps to a tiling, with no self-check to fall back from.
-func newTestPass(t *testing.T, dev *engine.Device, tiling Tiling) *Pass {
+// uncheckedPass returns a pass that keeps to a tiling, with no self-check to fall back from.
+func uncheckedPass(dev *engine.Device, tiling Tiling) *Pass {
 	unchecked := func(o operation) (Tiling, *engine.Pipeline, error) {
 		pipeline, err := o.spec(tiling).pipeline(dev)
 		return tiling, pipeline, err
 	}
-	p := &Pass{Rec: dev.Record(), choose: unchecked, epsilon: testEpsilon}
+	return &Pass{Rec: dev.Record(), choose: unchecked, epsilon: testEpsilon}
+}
+
+func newTestPass(t *testing.T, dev *engine.Device, tiling Tiling) *Pass {
+	p := uncheckedPass(dev, tiling)
 	t.Cleanup(func() { assert.NoError(t, p.Close()) })
 	return p
 }

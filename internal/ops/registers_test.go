@@ -28,10 +28,11 @@ var stepFusions = []struct {
 	{"gate and up with GELU", fusionSpec{Norm: true, Activation: GELUTanh, Gated: true}},
 }
 
-// chipTiling is what the chip would get with f16 allowed. No probe can run here, and all keep denormals.
+// chipTiling is what the chip would get with f16 and bytes allowed. No probe can run here, and all keep denormals.
 func chipTiling(dev *engine.Device) Tiling {
 	t := tilingFor(kernel.Profile(dev))
 	t.fastUnpack = true
+	t = t.withDots(kernel.Profile(dev))
 	if t.matrices.Preferred {
 		return t.withMatrices()
 	}
@@ -54,12 +55,14 @@ func TestKernelsFitTheirRegisters(t *testing.T) {
 	linear := func(fusion int, c codec.Codec, columns int) {
 		f := stepFusions[fusion]
 		f.Codec = c
-		for load := range loads {
+		for load := range OneQuantized {
 			o, sizes := product{f.fusionSpec, load.Tokens(), columns}, tiling
 			if load != OnMatrices {
 				sizes = tiling.with(OnMatrices, Size{})
 			}
 			fits(fmt.Sprintf(", %v, %s, %v, %d columns", load, f.name, c, columns), o.spec(sizes))
+			sizes.dots = false
+			fits(fmt.Sprintf(", %v, %s, %v, %d columns, in f32", load, f.name, c, columns), o.spec(sizes))
 		}
 	}
 	// Every fusion is compiled in one type and width. The one that holds most is in the others too.
@@ -68,6 +71,7 @@ func TestKernelsFitTheirRegisters(t *testing.T) {
 		linear(fusion, codec.BF16, 4096)
 	}
 	linear(gateAndUp, codec.BF16, 576)
+	linear(gateAndUp, codec.Q5_0, 576)
 	for _, c := range codec.Where(codec.Codec.HoldsWeights) {
 		linear(gateAndUp, c, 4096)
 		fits(", "+c.String(), lookUp{c}.spec(tiling))
@@ -79,15 +83,28 @@ func TestKernelsFitTheirRegisters(t *testing.T) {
 // TestRoofline holds one token's linear layers to half of what the chip can issue.
 func TestRoofline(t *testing.T) {
 	dev := enginetest.Compiler(t)
+	hold := func(name string, s spec, laneBytes int64) {
+		roofline.Hold(t, roofline.Kernel{
+			Name:    name,
+			Compile: func() (*engine.Pipeline, error) { return s.pipeline(dev) },
+			Bytes:   float64(laneBytes), Readers: 1, Target: 0.5,
+		})
+	}
 	for _, c := range []codec.Codec{codec.F16, codec.BF16} {
 		for _, f := range stepFusions[1:3] {
 			f.Codec = c
 			s := product{f.fusionSpec, 1, 4096}.spec(chipTiling(dev)).(matvecSpec)
-			roofline.Hold(t, roofline.Kernel{
-				Name:    fmt.Sprintf("matvec, %s, %v", f.name, c),
-				Compile: func() (*engine.Pipeline, error) { return s.pipeline(dev) },
-				Bytes:   float64(c.Bytes(8 * (s.Rows - 1))), Readers: 1, Target: 0.5,
-			})
+			hold(fmt.Sprintf("matvec, %s, %v", f.name, c), s, c.Bytes(8*(s.Rows-1)))
+		}
+	}
+	for _, c := range []codec.Codec{codec.Q8_0, codec.Q4_K, codec.Q6_K} {
+		for _, in := range []string{"f32", "bytes"} {
+			f, tiling := stepFusions[2], chipTiling(dev)
+			require.True(t, tiling.dots)
+			f.Codec, tiling.dots = c, in == "bytes"
+			s := product{f.fusionSpec, 1, 4096}.spec(tiling).(packsSpec)
+			const blockPacks = 8
+			hold(fmt.Sprintf("matvec, %s, %v by %s", f.name, c, in), s, c.Bytes(blockPacks*codec.PackElements*(s.Rows-1))/blockPacks)
 		}
 	}
 }

@@ -154,6 +154,9 @@ func (o product) check(s *sample) {
 		return
 	}
 	x, before := s.normals(deviation, tokens*columns), s.normals(1, tokens*l.Outputs())
+	if f.Codec.Quantized() {
+		snapToBytes(x, want.Gains)
+	}
 	var results []float64
 	for token := range tokens {
 		results = append(results, want.Apply(x[token*columns:][:columns], before[token*l.Outputs():][:l.Outputs()])...)
@@ -176,6 +179,24 @@ func (o product) check(s *sample) {
 		tolerance = halfTolerance
 	}
 	s.expect(out, results, tolerance)
+}
+
+// snapToBytes changes inputs so that, with their gains, they lose nothing when each pack is rounded
+// to bytes. A kernel that rounds so can then be held to the tolerance of one that does not.
+func snapToBytes(inputs, gains []float32) {
+	if gains == nil {
+		gains = slices.Repeat([]float32{1}, codec.PackElements)
+	}
+	for first := 0; first < len(inputs); first += codec.PackElements {
+		pack, ofPack := inputs[first:][:codec.PackElements], gains[first%len(gains):]
+		var step float64
+		for i, x := range pack {
+			step = max(step, math.Abs(float64(x*ofPack[i]))/math.MaxInt8)
+		}
+		for i, x := range pack {
+			pack[i] = float32(math.Round(float64(x*ofPack[i])/step) * step / float64(ofPack[i]))
+		}
+	}
 }
 
 func (o lookUp) check(s *sample) {

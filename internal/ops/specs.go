@@ -39,12 +39,17 @@ type lanesSpec struct {
 	Rows     int `glsl:"ROWS"`
 }
 
-type matvecSpec struct {
+// rowSumsSpec holds those of glsl/model/row_sums.glsl.
+type rowSumsSpec struct {
 	lanesSpec
 	fusionSpec
 	Tokens int `glsl:"TOKENS"`
-	Run    int `glsl:"RUN"`
 	Slices int `glsl:"SLICES"`
+}
+
+type matvecSpec struct {
+	rowSumsSpec
+	Run    int `glsl:"RUN"`
 	texels bool
 }
 
@@ -111,9 +116,17 @@ func productOf(l *Linear, tokens int) product {
 	return product{fusionSpec{weightsSpec{Codec: l.Codec}, l.Gains != nil, l.Biases != nil, l.Activation, l.Gated, l.Residual, l.Gate != nil}, tokens, l.Columns}
 }
 
+func (o product) load(t Tiling) Load {
+	load := t.loadOf(o.tokens)
+	if load <= SomeTokens && o.fusion.Codec.Quantized() && !t.forCPU {
+		return OneQuantized + load
+	}
+	return load
+}
+
 func (o product) tile(t Tiling) tile {
 	o.fusion.FastUnpack = t.fastUnpack
-	return t.tile(t.loadOf(o.tokens), o.fusion, o.columns)
+	return t.tile(o.load(t), o.fusion, o.columns)
 }
 
 type (

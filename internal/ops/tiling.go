@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 
+	"github.com/vkattn/vkattn/internal/codec"
 	"github.com/vkattn/vkattn/internal/kernel"
 	"github.com/vkattn/vkattn/internal/profile"
 )
@@ -18,13 +19,22 @@ const (
 	SomeTokens      // up to 32
 	ManyTokens
 	OnMatrices // above 16, where cooperative matrices are in use
+	// On a GPU, quantized weights have tiles of their own for the first three.
+	OneQuantized
+	FewQuantized
+	SomeQuantized
 	loads
 )
 
 // Tokens returns a typical count.
-func (l Load) Tokens() int { return [loads]int{1, 4, 16, 256, 256}[l] }
+func (l Load) Tokens() int { return [loads]int{1, 4, 16, 256, 256, 1, 4, 16}[l] }
+
+func (l Load) quantized() bool { return l >= OneQuantized }
 
 func (l Load) String() string {
+	if l.quantized() {
+		return (l - OneQuantized).String() + ", quantized"
+	}
 	return [loads]string{"1 token", "4 tokens", "16 tokens", "prompts", "prompts in f16"}[l]
 }
 
@@ -37,10 +47,15 @@ type Size struct {
 	// With Depth, a workgroup stages that many columns of Rows rows: matmul.comp for as
 	// many tokens, and matmul_matrix.comp for as many as its subgroups hold.
 	Depth int
+	// With Width, matvec_packs.comp has that many lanes, which stage Depth columns of
+	// Tokens tokens. Each takes a pack of Rows rows.
+	Width int
 }
 
 func (s Size) String() string {
 	switch {
+	case s.Width > 0:
+		return fmt.Sprintf("rows=%d tokens=%d depth=%d width=%d", s.Rows, s.Tokens, s.Depth, s.Width)
 	case s.Passes > 0:
 		return fmt.Sprintf("rows=%d tokens=%d passes=%d", s.Rows, s.Tokens, s.Passes)
 	case s.Depth > 0:
@@ -55,15 +70,28 @@ func (s Size) String() string {
 // either, so tiles are large and in registers.
 var (
 	gpuSizes = [loads][]Size{
-		OneToken:   {{8, 1, 4, 0}, {8, 1, 8, 0}, {4, 1, 4, 0}, {4, 1, 16, 0}, {2, 1, 16, 0}},
-		FewTokens:  {{4, 4, 8, 0}, {4, 4, 16, 0}, {8, 4, 8, 0}, {2, 4, 16, 0}},
-		SomeTokens: {{4, 8, 16, 0}, {4, 8, 32, 0}, {8, 8, 16, 0}, {8, 4, 16, 0}, {Rows: 64, Depth: 16}},
+		OneToken: {
+			{Rows: 8, Tokens: 1, Passes: 4}, {Rows: 8, Tokens: 1, Passes: 8}, {Rows: 4, Tokens: 1, Passes: 4},
+			{Rows: 4, Tokens: 1, Passes: 16}, {Rows: 2, Tokens: 1, Passes: 16},
+		},
+		FewTokens: {
+			{Rows: 4, Tokens: 4, Passes: 8}, {Rows: 4, Tokens: 4, Passes: 16}, {Rows: 8, Tokens: 4, Passes: 8},
+			{Rows: 2, Tokens: 4, Passes: 16},
+		},
+		SomeTokens: {
+			{Rows: 4, Tokens: 8, Passes: 16}, {Rows: 4, Tokens: 8, Passes: 32}, {Rows: 8, Tokens: 8, Passes: 16},
+			{Rows: 8, Tokens: 4, Passes: 16}, {Rows: 64, Depth: 16},
+		},
 		ManyTokens: {{Rows: 64, Depth: 16}, {Rows: 64, Depth: 32}},
 		OnMatrices: {{Rows: 64, Depth: 32}, {Rows: 128, Depth: 32}, {Rows: 32, Depth: 32}, {Rows: 64, Depth: 64}, {}},
+
+		OneQuantized:  oneQuantizedSizes,
+		FewQuantized:  fewQuantizedSizes,
+		SomeQuantized: someQuantizedSizes,
 	}
 	cpuSizes = [loads][]Size{
-		OneToken:  {{32, 1, 24, 0}, {16, 1, 24, 0}, {32, 1, 12, 0}},
-		FewTokens: {{16, 4, 9, 0}, {32, 4, 9, 0}, {16, 8, 4, 0}},
+		OneToken:  {{Rows: 32, Tokens: 1, Passes: 24}, {Rows: 16, Tokens: 1, Passes: 24}, {Rows: 32, Tokens: 1, Passes: 12}},
+		FewTokens: {{Rows: 16, Tokens: 4, Passes: 9}, {Rows: 32, Tokens: 4, Passes: 9}, {Rows: 16, Tokens: 8, Passes: 4}},
 	}
 )
 
@@ -78,17 +106,19 @@ type Tiling struct {
 	fastUnpack bool // see kernel.FastUnpack
 	forCPU     bool
 	unroll     bool // see UNROLL in matmul.comp
+	dots       bool // see DOTS in matvec_packs.comp
+	limits     profile.Limits
 	matrices   profile.Matrices
 	sizes      [loads]Size // that of OnMatrices is zero unless they are in use
 }
 
 // portableTiling needs nothing optional of a device.
 func portableTiling() Tiling {
-	t := Tiling{lanes: 32}
-	for load := range OnMatrices {
+	t := Tiling{lanes: 32, limits: profile.Limits{SharedBytes: 16 << 10, WorkgroupSize: gpuWidth}}
+	for load := range loads {
 		t.sizes[load] = gpuSizes[load][0]
 	}
-	return t
+	return t.with(OnMatrices, Size{})
 }
 
 // tilingFor returns the profile's tiling without cooperative matrices. It keeps its
@@ -96,7 +126,7 @@ func portableTiling() Tiling {
 func tilingFor(p *profile.Profile) Tiling {
 	t := portableTiling()
 	t.lanes, t.shuffle = cmp.Or(p.Lanes, t.lanes), p.Lanes > 0 && p.Shuffles(p.Lanes) > 0
-	t.texels, t.matrices = p.Texels, p.Matrices
+	t.texels, t.matrices, t.limits = p.Texels, p.Matrices, p.Limits
 	t.unroll = p.Lanes >= 32 // Intel's are fewer
 	if p.ForCPU() {
 		t.lanes, t.forCPU = cmp.Or(p.Lanes, 8), true
@@ -113,6 +143,12 @@ func (t Tiling) withMatrices() Tiling {
 	case m.Present():
 		return t.with(OnMatrices, gpuSizes[OnMatrices][0])
 	}
+	return t
+}
+
+// withDots returns t with integer dot products, if the profile asks for them. They round inputs to bytes.
+func (t Tiling) withDots(p *profile.Profile) Tiling {
+	t.dots = p.IntegerDots && t.shuffle && !t.forCPU
 	return t
 }
 
@@ -138,6 +174,10 @@ func (t Tiling) smaller(load Load) (Tiling, bool) {
 	switch {
 	case load == OnMatrices: // at their smallest, they still beat the plain kernel if they spill
 		size.Rows = min(size.Rows, max(size.Rows/2, profile.MatrixSpan))
+	case size.Width > 0 && size.Tokens > 2:
+		size.Tokens /= 2
+	case size.Width > 0:
+		size.Rows = max(size.Rows/2, 2)
 	case size.Depth > 0 && t.unroll:
 		t.unroll = false
 		return t, true
@@ -188,11 +228,16 @@ func (t Tiling) tile(load Load, fusion fusionSpec, columns int) tile {
 		m := t.matrices
 		lanes := lanesSpec{"matmul_matrix", m.Lanes, max(min(4*m.Lanes, gpuWidth), m.Lanes), m.Lanes / m.Shape.M, 1}
 		return tile{matrixSpec{lanes, fusion, m.Shape, size.Rows, size.Depth}, size.Rows, lanes.Width / lanes.Team, size.Depth}
+	case size.Width > 0:
+		return t.packsTile(size, fusion, columns)
 	case size.Depth > 0:
 		return tile{matmulSpec{fusion, size.Rows * size.Rows / 32, size.Rows, size.Depth, t.unroll}, size.Rows, size.Rows, size.Depth}
 	}
-	s := matvecSpec{lanesSpec{"matvec", t.subgroup(), t.lanes, t.lanes, size.Rows + 1}, fusion, size.Tokens, 0, 1, t.texels}
-	if t.forCPU { // a workgroup is one SIMD vector
+	s := matvecSpec{rowSumsSpec{lanesSpec{"matvec", t.subgroup(), t.lanes, t.lanes, size.Rows + 1}, fusion, size.Tokens, 1}, 0, t.texels}
+	if t.forCPU && fusion.Codec.Quantized() {
+		const octets = codec.PackElements / 8
+		s.Run = octets * kernel.EvenShare(kernel.CeilDiv(columns, codec.PackElements*t.lanes), kernel.CeilDiv(size.Passes, octets))
+	} else if t.forCPU { // a workgroup is one SIMD vector
 		s.Run = kernel.EvenShare(kernel.CeilDiv(columns, 8*t.lanes), size.Passes)
 	} else {
 		rowLanes := min(max(kernel.CeilPow2(columns/8/size.Passes), 16), gpuWidth)

@@ -14,7 +14,8 @@ import (
 
 // winnersName is the entry of the tuning file. It changes with the kernels.
 func winnersName() (string, error) {
-	fingerprint, err := kernel.Fingerprint(kernel.Module{Name: "matvec", Lanes: 1}, kernel.Module{Name: "matmul"}, kernel.Module{Name: "matmul_matrix"})
+	fingerprint, err := kernel.Fingerprint(kernel.Module{Name: "matvec", Lanes: 1}, kernel.Module{Name: "matvec_packs", Lanes: 1},
+		kernel.Module{Name: "matmul"}, kernel.Module{Name: "matmul_matrix"})
 	return "linear " + fingerprint, err
 }
 
@@ -59,31 +60,48 @@ func (c *Chooser) useWinners(half bool) error {
 type Contest struct {
 	sample *sample
 	best   Tiling
-	hidden int
-	layers []*Linear // by turns, gated with a norm and residual
+	// By turns, layers are gated with a norm, and residual.
+	layers, quantizedLayers []*Linear
 }
 
-// NewContest makes layers of a hidden size that is a multiple of 8. They have at least
-// weightBytes of weights, if 64 of them do, so that a pass need not find them in a cache.
+// NewContest makes layers of a hidden size that is a multiple of 8. Those in bf16, and on a GPU those
+// in Q4_K, have at least weightBytes of weights, if 64 of them do, so that a pass need not find them in a cache.
 func NewContest(ctx context.Context, dev *engine.Device, hidden int, weightBytes int64) (*Contest, error) {
-	const mostLayers, distinctWeights = 64, 1 << 16
 	best, err := defaultTiling(dev, true)
 	if err != nil {
 		return nil, err
 	}
 	s := newSample(ctx, &Pass{Rec: dev.Record()})
-	c := &Contest{sample: s, best: best, hidden: hidden}
-	data, gains := s.weights(codec.BF16, distinctWeights), s.tensor(s.normals(1/float64(hidden), hidden), 1)
-	for s.Rec.Err() == nil && (c.layers == nil || weightBytes > 0 && len(c.layers) < mostLayers) {
-		c.layers = append(c.layers,
-			&Linear{Matrix: s.upload(codec.BF16, 2*hidden, hidden, data), Gains: gains, Activation: SiLU, Gated: true},
-			&Linear{Matrix: s.upload(codec.BF16, hidden, hidden, data), Residual: true})
-		weightBytes -= 3 * int64(hidden) * codec.BF16.Bytes(hidden)
+	c := &Contest{sample: s, best: best, layers: s.feedForwards(codec.BF16, hidden, weightBytes)}
+	if !best.forCPU {
+		c.quantizedLayers = s.feedForwards(codec.Q4_K, kernel.RoundUp(hidden, codec.Q4_K.Definition().BlockElements), weightBytes)
 	}
 	if err := s.Rec.Err(); err != nil {
 		return nil, errors.Join(err, c.Close())
 	}
 	return c, nil
+}
+
+func (s *sample) feedForwards(c codec.Codec, hidden int, weightBytes int64) (layers []*Linear) {
+	const mostLayers, distinctWeights = 64, 1 << 16
+	data, gains := s.weights(c, distinctWeights), s.tensor(s.normals(1/float64(hidden), hidden), 1)
+	for s.Rec.Err() == nil && (layers == nil || weightBytes > 0 && len(layers) < mostLayers) {
+		layers = append(layers,
+			&Linear{Matrix: s.upload(c, 2*hidden, hidden, data), Gains: gains, Activation: SiLU, Gated: true},
+			&Linear{Matrix: s.upload(c, hidden, hidden, data), Residual: true})
+		weightBytes -= 3 * int64(hidden) * c.Bytes(hidden)
+	}
+	return layers
+}
+
+func (c *Contest) layersFor(load Load) []*Linear {
+	switch {
+	case load.quantized():
+		return c.quantizedLayers
+	case load >= ManyTokens: // arithmetic is the limit, wherever the weights are
+		return c.layers[:2]
+	}
+	return c.layers
 }
 
 // Close frees the weights.
@@ -108,7 +126,7 @@ func (c *Contest) Keep(load Load, size Size) { c.best.sizes[load] = size }
 // Rivals returns the other sizes for a load that fit the device's shared memory.
 func (c *Contest) Rivals(load Load) []Size {
 	return slices.DeleteFunc(slices.Clone(c.best.candidates(load)), func(size Size) bool {
-		shared, _ := kernel.SharedBytes(productOf(c.layers[0], load.Tokens()).spec(c.tiling(load, size))) // an error comes again in Record
+		shared, _ := kernel.SharedBytes(productOf(c.layersFor(load)[0], load.Tokens()).spec(c.tiling(load, size))) // an error comes again in Record
 		return size == c.Best(load) || shared > kernel.Profile(c.sample.Rec.Device()).Limits.SharedBytes
 	})
 }
@@ -120,10 +138,7 @@ func (c *Contest) tiling(load Load, size Size) Tiling {
 // Record checks the kernels of a size, and returns a pass of that many layers on
 // them, which the caller closes. A wrong kernel gives tuning.ErrFailed.
 func (c *Contest) Record(load Load, size Size) (p *Pass, layers int, err error) {
-	dev, used := c.sample.Rec.Device(), c.layers
-	if load >= ManyTokens { // arithmetic is the limit, wherever the weights are
-		used = used[:2]
-	}
+	dev, used := c.sample.Rec.Device(), c.layersFor(load)
 	chooser := newChooser(dev, c.tiling(load, size))
 	chooser.settled[load] = true
 	for _, l := range used[:2] {
@@ -132,7 +147,8 @@ func (c *Contest) Record(load Load, size Size) (p *Pass, layers int, err error) 
 		}
 	}
 	s := newSample(c.sample.ctx, NewPass(chooser, sampleEpsilon))
-	states, inner := s.tensor(s.normals(1, load.Tokens()*c.hidden), load.Tokens()), s.Floats(load.Tokens(), c.hidden)
+	hidden := used[0].Columns
+	states, inner := s.tensor(s.normals(1, load.Tokens()*hidden), load.Tokens()), s.Floats(load.Tokens(), hidden)
 	for pair := range slices.Chunk(used, 2) {
 		s.Apply(pair[0], states, inner)
 		s.Apply(pair[1], inner, states)

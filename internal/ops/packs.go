@@ -1,0 +1,65 @@
+package ops
+
+import (
+	"github.com/vkattn/vkattn/engine"
+	"github.com/vkattn/vkattn/internal/codec"
+	"github.com/vkattn/vkattn/internal/kernel"
+)
+
+// The sizes of matvec_packs.comp, with the default first. A workgroup reads all inputs, so with
+// more tokens it takes more rows. The defaults give a layer of 4,096 rows at least 128 workgroups.
+var (
+	oneQuantizedSizes = []Size{
+		{Rows: 4, Tokens: 1, Depth: 2048, Width: 256}, {Rows: 4, Tokens: 1, Depth: 1024, Width: 128},
+		{Rows: 4, Tokens: 1, Depth: 1024, Width: 256}, {Rows: 4, Tokens: 1, Depth: 2048, Width: 128},
+		{Rows: 2, Tokens: 1, Depth: 1024, Width: 256}, {Rows: 8, Tokens: 1, Depth: 2048, Width: 128},
+		{Rows: 8, Tokens: 1, Depth: 4096, Width: 256},
+	}
+	fewQuantizedSizes = []Size{
+		{Rows: 4, Tokens: 4, Depth: 1024, Width: 256}, {Rows: 2, Tokens: 4, Depth: 1024, Width: 256},
+		{Rows: 4, Tokens: 4, Depth: 512, Width: 128}, {Rows: 4, Tokens: 2, Depth: 1024, Width: 128},
+	}
+	someQuantizedSizes = []Size{
+		{Rows: 4, Tokens: 4, Depth: 512, Width: 256}, {Rows: 4, Tokens: 8, Depth: 256, Width: 256},
+		{Rows: 4, Tokens: 8, Depth: 512, Width: 256}, {Rows: 2, Tokens: 8, Depth: 256, Width: 256},
+	}
+)
+
+// packsSpec holds the constants of glsl/model/matvec_packs.comp.
+type packsSpec struct {
+	rowSumsSpec
+	dots bool
+}
+
+func (s packsSpec) Module() kernel.Module {
+	m := kernel.Module{Name: s.name, Lanes: s.subgroup}
+	if s.dots {
+		m.OnlySubgroups, m.Variant = true, "DOTS"
+	}
+	return m
+}
+
+func (s packsSpec) pipeline(d *engine.Device) (*engine.Pipeline, error) { return kernel.Pipeline(d, s) }
+
+// packsTile returns the tile of matvec_packs.comp that is nearest to a size within the device's limits.
+func (t Tiling) packsTile(size Size, fusion fusionSpec, columns int) tile {
+	const leastRowLanes, mostSubgroups = 8, 16
+	width, rows := min(size.Width, t.limits.WorkgroupSize, mostSubgroups*t.lanes), size.Rows
+	if columns < 2048 { // such a model has few rows too, which must fill the GPU
+		width, rows = min(width, gpuWidth), 2
+	}
+	// A narrower workgroup takes shorter steps, so that each lane has as little to stage.
+	rowLanes := min(size.Depth/codec.PackElements*width/size.Width, kernel.CeilPow2(columns/codec.PackElements))
+	stagedBytes := 160 // for a pack of one token, with its sums and squares
+	if t.dots {
+		stagedBytes = 80
+	}
+	for rowLanes*size.Tokens*stagedBytes > t.limits.SharedBytes*5/8 { // the rest is for exchanging sums
+		rowLanes /= 2
+	}
+	rowLanes = max(rowLanes, leastRowLanes)
+	team := min(rowLanes, t.lanes, 32)
+	lanes := lanesSpec{"matvec_packs", t.subgroup(), width, team, rows + 1}
+	s := packsSpec{rowSumsSpec{lanes, fusion, size.Tokens, rowLanes / team}, t.dots}
+	return tile{s, width / rowLanes * rows, size.Tokens, rowLanes * codec.PackElements}
+}
