@@ -17,7 +17,7 @@ type keeper struct {
 
 	mu  sync.Mutex        // held for as long as the sequence is used outside a job
 	seq *network.Sequence // nil if there is none, or while a job has it
-	ids []int32           // of its tokens, though it may have a few more
+	ids []int32           // of its tokens, though it may have a few more; never changed in place
 
 	place *list.Element // guarded by all.mu
 }
@@ -77,6 +77,22 @@ func (k *keeper) takeBack(l *lines) {
 	defer k.mu.Unlock()
 	k.set(l.seqs[0], slices.Clone(l.ids[0][:min(l.computed(), l.length())]))
 	l.seqs[0] = nil
+}
+
+// copyTo gives an empty keeper a fork of the sequence.
+func (k *keeper) copyTo(other *keeper) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.seq == nil {
+		return
+	}
+	fork, err := k.seq.Fork()
+	if err != nil { // the cache is closed, as the other's next job will say
+		return
+	}
+	other.mu.Lock()
+	defer other.mu.Unlock()
+	other.set(fork, k.ids)
 }
 
 // evict frees the sequence that has been unused the longest, and reports whether there was one.

@@ -64,11 +64,17 @@ func newStream(ctx context.Context) *Stream {
 func (s *Stream) Poll() (events []Event, done bool, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	done = s.ended()
+	events, s.unread = s.unread, nil
+	return events, done, s.err
+}
+
+// ended reports whether the stream is over, which it is once its context is. The caller holds s.mu.
+func (s *Stream) ended() bool {
 	if !s.done && s.ctx.Err() != nil {
 		s.done, s.err = true, s.ctx.Err()
 	}
-	events, s.unread = s.unread, nil
-	return events, s.done, s.err
+	return s.done
 }
 
 // Events waits for each event and yields it. An error is the last thing yielded.
