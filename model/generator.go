@@ -12,6 +12,7 @@ import (
 
 	"github.com/vkattn/vkattn/engine"
 	"github.com/vkattn/vkattn/internal/kernel"
+	"github.com/vkattn/vkattn/model/internal/draft"
 	"github.com/vkattn/vkattn/model/internal/network"
 	"github.com/vkattn/vkattn/model/tokenizer"
 	"github.com/vkattn/vkattn/paged"
@@ -43,17 +44,21 @@ type GeneratorConfig struct {
 
 	// Tokenizer, if set, gives events their text, and lets requests have Stop and Chat.
 	Tokenizer *tokenizer.Tokenizer
+	// DraftModel, if set, is a smaller model with the same tokenizer, for requests with
+	// [ModelDraft]. It gets a cache of as many blocks, beyond Bytes. Close it after the generator.
+	DraftModel *Model
 }
 
 // Stats counts what a generator holds and has done. It is plain data.
 type Stats struct {
-	Cache            paged.Stats
-	PeakBlocks       int   // the most that Cache.Used has been
-	Running, Waiting int   // requests
-	Steps            int64 // forward passes of the decoder
-	Computed         int64 // tokens that went through the decoder
-	Generated        int64 // tokens given to callers
-	Preemptions      int64 // times that a request gave up its blocks, to compute them again later
+	Cache             paged.Stats
+	PeakBlocks        int   // the most that Cache.Used has been
+	Running, Waiting  int   // requests
+	Steps             int64 // forward passes of the decoder
+	Computed          int64 // tokens that went through the decoder
+	Generated         int64 // tokens given to callers
+	Preemptions       int64 // times that a request gave up its blocks, to compute them again later
+	Drafted, Accepted int64 // tokens that drafts guessed, and those of them that were right
 }
 
 // A Holding is what one running request has in the cache. It is plain data.
@@ -77,11 +82,13 @@ type Generator struct {
 	stopped    chan struct{}
 	automata   automata
 	keepers    keepers
+	scored     scoredTexts
 
 	// The scheduler's own.
-	runner *network.Runner
-	shares []share
-	full   bool // the pool ran out, and no request has left since
+	runner     *network.Runner
+	draftModel *draft.Model // may be nil
+	inFlight   *flight      // the step that has been queued and not read, if any
+	full       bool         // the pool ran out, and no request has left since
 
 	mu      sync.Mutex
 	running []*job    // oldest first; only the scheduler changes it
@@ -118,9 +125,16 @@ func (m *Model) NewGenerator(config GeneratorConfig) (*Generator, error) {
 	if err != nil {
 		return nil, errors.Join(err, cache.Close())
 	}
+	var draftModel *draft.Model
+	if config.DraftModel != nil {
+		draftModel, err = newDraftModel(config.DraftModel.network, n, cache.Config(), stepTokens)
+		if err != nil {
+			return nil, errors.Join(err, runner.Close(), cache.Close())
+		}
+	}
 	ctx, stop := context.WithCancelCause(context.Background())
 	g := &Generator{
-		network: n, cache: cache, words: config.Tokenizer, runner: runner, stepTokens: stepTokens,
+		network: n, cache: cache, words: config.Tokenizer, runner: runner, draftModel: draftModel, stepTokens: stepTokens,
 		wake: make(chan struct{}, 1), stop: stop, stopped: make(chan struct{}),
 	}
 	go g.schedule(ctx)
@@ -138,13 +152,17 @@ func (g *Generator) Close() error {
 	if again {
 		return nil
 	}
-	return errors.Join(g.runner.Close(), g.cache.Close())
+	err := errors.Join(g.runner.Close(), g.cache.Close())
+	if g.draftModel != nil {
+		err = errors.Join(err, g.draftModel.Close())
+	}
+	return err
 }
 
 // Generate runs a request when the sequence is ranged over, and yields the new
 // tokens, with the end token if one comes. An error is the last thing yielded.
 // Leaving the loop, or the end of ctx, cancels the request and frees its blocks
-// before the next step. A slow reader holds up nothing.
+// before another step is queued. A slow reader holds up nothing.
 func (g *Generator) Generate(ctx context.Context, request Request) iter.Seq2[int32, error] {
 	return func(yield func(int32, error) bool) {
 		streams, err := g.Start(ctx, request)
@@ -211,25 +229,6 @@ func (g *Generator) start(ctx context.Context, requests []Request, text bool) ([
 		return nil, err
 	}
 	return streams, nil
-}
-
-// Score returns the natural log-probability of each token of ids but the first,
-// given those before it. The model must be a decoder alone.
-func (g *Generator) Score(ctx context.Context, ids []int32) ([]float64, error) {
-	if g.network.Answers() {
-		return nil, fmt.Errorf("%w: scoring a text needs a decoder-only model, and this is %s", ErrUnsupported, g.network.Family)
-	}
-	if err := g.checkPrompt(ids); err != nil || len(ids) == 1 {
-		return nil, err
-	}
-	j := g.newScoringJob(ctx, ids)
-	if err := g.enqueue(j); err != nil {
-		return nil, err
-	}
-	for _, err := range j.Events() {
-		return nil, err // it yields no tokens
-	}
-	return j.scores, nil
 }
 
 // Stats returns the generator's counters, and its cache's use.

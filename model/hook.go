@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"math"
 	"slices"
+
+	"github.com/vkattn/vkattn/internal/ops"
 )
 
 var (
@@ -16,9 +18,6 @@ var (
 
 	errDamaged = fmt.Errorf("%w: some logits are not numbers, or are infinite, so the weights are probably damaged", ErrFormat)
 )
-
-// banned stands for minus infinity on the device.
-const banned = -math.MaxFloat32
 
 func notFinite(x float32) bool { return !within(float64(x), -math.MaxFloat32, math.MaxFloat32) }
 
@@ -40,8 +39,8 @@ func (j *job) runHook(logits []float32) (err error) {
 	anyLeft := false
 	for id, logit := range logits {
 		switch {
-		case logit <= banned:
-			logits[id] = banned
+		case logit <= ops.Banned:
+			logits[id] = ops.Banned
 		case notFinite(logit):
 			return fmt.Errorf("%w: it set the logit of token %d to %v", ErrHook, id, logit)
 		default:

@@ -4,11 +4,11 @@ import (
 	"cmp"
 	"container/list"
 	"context"
-	"math"
 	"math/rand/v2"
 	"slices"
 
-	"github.com/vkattn/vkattn/internal/reference"
+	"github.com/vkattn/vkattn/internal/ops"
+	"github.com/vkattn/vkattn/model/internal/draft"
 	"github.com/vkattn/vkattn/model/internal/network"
 )
 
@@ -27,7 +27,7 @@ type constraint interface {
 type job struct {
 	Request
 	*Stream
-	network *network.Network
+	speculation
 
 	// lines holds the decoder's tokens. The first start of them were given.
 	lines    lines
@@ -35,7 +35,13 @@ type job struct {
 	narrator *narrator
 	fresh    []Event // those that the stream has yet to get
 
+	// awaited stands for its next token while the step in flight chooses that. Otherwise it is 0.
+	awaited int32
+	ended   bool
+
 	random     *rand.Rand
+	points     []float64 // the numbers that have come from it
+	biases     []ops.Bias
 	constraint constraint // may be nil
 	keeper     *keeper    // if set, it lends the first sequence, and gets the last one back
 	// With one of these, no token is drawn.
@@ -54,20 +60,17 @@ func (g *Generator) newJob(ctx context.Context, r Request, text bool) *job {
 	r = r.clone()
 	r.RepetitionPenalty = cmp.Or(r.RepetitionPenalty, float64(g.network.RepetitionPenalty))
 	line := g.network.Opening(r.Prompt)
-	j := &job{Request: r, Stream: newStream(ctx), network: g.network, lines: lines{ids: [][]int32{line}}, start: len(line)}
+	j := &job{Request: r, Stream: newStream(ctx), lines: lines{ids: [][]int32{line}}, start: len(line)}
 	j.narrator = g.newNarrator(&r, j.start, text)
-	j.random = rand.New(rand.NewPCG(r.Seed, 0))
+	j.random, j.biases = rand.New(rand.NewPCG(r.Seed, 0)), biasesOf(r.LogitBias)
+	if r.Draft == NGramDraft {
+		j.ngrams = &draft.NGrams{}
+		j.ngrams.Append(r.Prompt...)
+	}
 	if r.Beams > 1 {
 		last := slices.Concat(j.narrator.endTokens, j.narrator.stopTokens)
 		j.search = &beamSearch{width: r.Beams, start: j.start, limit: j.narrator.left, endTokens: last, scores: []float32{0}}
 	}
-	return j
-}
-
-// newScoringJob scores each of two or more ids but the first.
-func (g *Generator) newScoringJob(ctx context.Context, ids []int32) *job {
-	j := g.newJob(ctx, Request{Prompt: ids}, false)
-	j.lines.ids[0], j.targets = j.Prompt[:len(ids)-1], j.Prompt[1:]
 	return j
 }
 
@@ -89,141 +92,62 @@ func (j *job) acquire(ctx context.Context, runner *network.Runner) error {
 		return err
 	}
 	j.lines.begin(seq)
-	if j.targets != nil {
-		j.scores = j.scores[:seq.Len()]
-	}
 	return nil
+}
+
+// hasWork reports whether the job has tokens for another step, beyond those in flight.
+func (j *job) hasWork() bool {
+	if j.awaited != 0 {
+		return j.narrator.left > 1
+	}
+	return j.lines.computed() < j.lines.length()
 }
 
 // join adds the job's next tokens to a step, up to most for each of its sequences,
 // and reports whether any fit in room tokens and rows of logits.
-func (j *job) join(step *network.Runner, most, room, rows int) bool {
+func (j *job) join(step *network.Runner, most, room, rows int) (s share, ok bool) {
 	seen, sequences := j.lines.computed(), j.lines.sequences()
-	n := min(j.lines.goal()-seen, most, room/sequences)
-	wanted := 0 // of each line's last tokens
-	if j.targets != nil {
-		n = min(n, rows)
-		wanted = n
-	} else if seen+n == j.lines.length() {
-		wanted = 1
+	s = share{job: j, firstSequence: step.Sequences(), sequences: sequences, firstRow: step.Rows(), position: seen + 1}
+	next := network.Addition{Rows: 1, Download: j.Hook != nil || j.search != nil}
+	switch {
+	case j.awaited != 0:
+		next.IDs, s.pending, s.rows = []int32{j.awaited}, true, 1
+		step.Add(j.lines.seqs[0], next)
+		return s, true
+	case j.tree.Guesses() > 0 && len(j.tree.Tokens) <= min(most, room, rows):
+		next.IDs, next.Rows, s.tree, s.rows = j.tree.Tokens, len(j.tree.Tokens), j.tree, len(j.tree.Tokens)
+		if j.tree.Branches() {
+			next.Parents = j.tree.Parents
+		}
+		step.Add(j.lines.seqs[0], next)
+		return s, true
 	}
-	if n == 0 || wanted*sequences > rows {
-		return false
+
+	n := min(j.lines.goal()-seen, most, room/sequences)
+	if j.targets != nil {
+		scored := max(len(j.scores)-seen, 0) // of the tokens that are yet to be computed
+		n = min(n, scored+rows)
+		next.Rows = max(n-scored, 0)
+	} else if seen+n < j.lines.length() {
+		next.Rows = 0
+	}
+	if n == 0 || next.Rows*sequences > rows {
+		return s, false
 	}
 	for i, seq := range j.lines.seqs {
 		if seq != nil {
-			step.Add(seq, j.lines.ids[i][seen:seen+n], wanted)
+			next.IDs = j.lines.ids[i][seen : seen+n]
+			step.Add(seq, next)
 		}
 	}
-	if wanted > 0 && !j.greedy() {
-		step.DownloadLogits()
-	}
-	return true
+	s.position, s.rows = seen+n, next.Rows*sequences
+	return s, true
 }
 
-// greedy reports whether the device's largest logit is all that the job needs.
-func (j *job) greedy() bool {
-	adjusted := j.RepetitionPenalty != 1 || j.PresencePenalty != 0 || j.FrequencyPenalty != 0 || len(j.LogitBias) > 0 || j.Hook != nil || j.constraint != nil
-	return j.Temperature == 0 && j.search == nil && j.targets == nil && !adjusted && !j.reports()
-}
-
-// advance takes the job's rows of a finished step.
-func (j *job) advance(step *network.Runner, first, rows int) (done bool, err error) {
-	for i := range rows {
-		if step.Largest(first+i) < 0 {
-			return true, errDamaged
-		}
-	}
-	switch {
-	case j.targets != nil:
-		for i := range rows {
-			logits := step.Logits(first + i)
-			j.scores = append(j.scores, float64(logits[j.targets[len(j.scores)]])-logSumExp(logits))
-		}
-		return len(j.scores) == len(j.targets), nil
-	case rows == 0:
-		return false, j.lines.branch()
-	case j.search != nil:
-		return j.advanceBeams(step, first)
-	case j.greedy():
-		return j.accept(Event{Token: step.Largest(first)})
-	}
-	e, err := j.choose(step.Logits(first))
-	if err != nil {
-		return true, err
-	}
-	return j.accept(e)
-}
-
-func (j *job) choose(logits []float32) (e Event, err error) {
-	if j.Hook != nil {
-		if err := j.runHook(logits); err != nil {
-			return e, err
-		}
-	}
-	a := reference.Adjustment{
-		Bias: j.LogitBias, Repetition: j.RepetitionPenalty, Given: j.lines.ids[0][:j.start], Generated: j.generated(),
-		Presence: j.PresencePenalty, Frequency: j.FrequencyPenalty,
-	}
-	if j.constraint != nil {
-		mask, err := j.constraint.Allowed()
-		if err != nil {
-			return e, err
-		}
-		a.Allowed = func(id int32) bool { return int(id/32) < len(mask) && mask[id/32]>>(id%32)&1 != 0 }
-	}
-	scores := a.Apply(logits)
-	if slices.Max(scores) <= -math.MaxFloat32 {
-		return e, ErrNoToken
-	}
-	e.Token = reference.Draw(reference.Sampling{Temperature: j.Temperature, TopK: j.TopK, TopP: j.TopP, MinP: j.MinP}.Chances(scores), j.random.Float64())
-	if j.reports() {
-		logProbs := reference.LogSoftmax(logits)
-		e.LogProb = logProbs[e.Token]
-		for _, id := range reference.Ranking(logProbs)[:min(j.Alternatives, len(logits))] {
-			e.Alternatives = append(e.Alternatives, Alternative{id, logProbs[id]})
-		}
-	}
-	return e, nil
-}
-
-// accept adds a token to a single line, and reports whether it is the last.
-func (j *job) accept(e Event) (done bool, err error) {
-	j.lines.ids[0] = append(j.lines.ids[0], e.Token)
-	complete := false
-	if j.constraint != nil {
-		complete, err = j.constraint.Accept(e.Token)
-		if err != nil {
-			return true, err
-		}
-	}
-	return j.tell(e, complete), nil
-}
-
-// tell finishes an event for the stream, and reports whether it is the last.
-func (j *job) tell(e Event, complete bool) bool {
-	j.narrator.tell(&e, complete)
-	j.fresh = append(j.fresh, e)
-	return e.Finish != ""
-}
-
-func (j *job) advanceBeams(step *network.Runner, first int) (done bool, err error) {
-	logProbs := make([][]float32, len(j.lines.ids))
-	for i, line := range j.lines.ids {
-		logProbs[i] = step.Logits(first + i)
-		logSoftmax(logProbs[i])
-		penalize(logProbs[i], line, float32(j.RepetitionPenalty))
-	}
-	next, from := j.search.extend(j.lines.ids, logProbs)
-	if next != nil {
-		return false, j.lines.replace(step, next, from)
-	}
-	for _, id := range j.search.best() {
-		if j.tell(Event{Token: id}, false) {
-			break
-		}
-	}
-	return true, nil
+// release gives up the blocks, and keeps the tokens.
+func (j *job) release() {
+	j.lines.release()
+	j.line.Release()
 }
 
 // end tells the reader that the job is over.

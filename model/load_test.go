@@ -177,13 +177,17 @@ func TestBadConfigs(t *testing.T) {
 		checkRefused(t, variant(t, "llama", options), model.ErrFormat, message)
 	}
 
+	checkRefused(t, t.TempDir(), model.ErrFormat, "config.json")
+}
+
+func TestOptionsOfTheSearchOnlyWarn(t *testing.T) {
 	dir := variant(t, "llama", nil)
-	setOptions(t, filepath.Join(dir, "generation_config.json"), object{"no_repeat_ngram_size": 3})
-	checkRefused(t, dir, model.ErrUnsupported, "generation_config.json: the option no_repeat_ngram_size = 3")
+	setOptions(t, filepath.Join(dir, "generation_config.json"), object{"no_repeat_ngram_size": 3, "min_length": 0, "forced_eos_token_id": 2})
+	assert.ErrorContains(t, load(t, enginetest.Device(t), dir).Warning(), "options no_repeat_ngram_size, forced_eos_token_id are not applied")
+
 	dir = variant(t, "llama", object{"min_length": 5})
 	require.NoError(t, os.Remove(filepath.Join(dir, "generation_config.json")))
-	checkRefused(t, dir, model.ErrUnsupported, ": config.json: the option min_length = 5")
-	checkRefused(t, t.TempDir(), model.ErrFormat, "config.json")
+	assert.ErrorContains(t, load(t, enginetest.Device(t), dir).Warning(), "options min_length are not applied")
 }
 
 func TestBadWeights(t *testing.T) {

@@ -9,12 +9,13 @@ import (
 	"unicode/utf8"
 
 	"github.com/vkattn/vkattn/engine"
+	"github.com/vkattn/vkattn/internal/abi"
 	"github.com/vkattn/vkattn/paged"
 )
 
 const (
 	// MaxAlternatives is the most that a request may ask for with each token.
-	MaxAlternatives = 32
+	MaxAlternatives = abi.MaxAlternatives
 	// largestAdjustment bounds penalties and biases, so that none turns a logit into an infinity.
 	largestAdjustment = 1e6
 )
@@ -81,6 +82,10 @@ type Request struct {
 	// [MaxAlternatives], gives it that and so many of the likeliest tokens.
 	LogProbs     bool
 	Alternatives int
+
+	// Draft makes a step check several guessed tokens. It has no effect with Beams, Hook,
+	// Schema or Choices, which must see each token before the next.
+	Draft Draft
 }
 
 // clone returns a request that shares no memory with r.
@@ -97,7 +102,7 @@ func invalid(format string, args ...any) error {
 }
 
 func (g *Generator) check(r *Request) error {
-	return cmp.Or(g.checkPrompt(r.Prompt), r.checkSampling(), r.checkAdjustments(g.network.Vocabulary), g.checkStops(r), g.checkBeams(r))
+	return cmp.Or(g.checkPrompt(r.Prompt), r.checkSampling(), r.checkAdjustments(g.network.Vocabulary), g.checkStops(r), g.checkBeams(r), g.checkDraft(r))
 }
 
 // firstOutside returns the index of the first id that the vocabulary lacks, or -1.

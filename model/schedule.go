@@ -10,13 +10,6 @@ import (
 	"github.com/vkattn/vkattn/paged"
 )
 
-// A share is one job's part of a step.
-type share struct {
-	job                      *job
-	firstSequence, sequences int
-	firstRow, rows           int // of logits
-}
-
 // schedule runs steps until ctx ends. Older jobs come first: they get the tokens
 // of a step, and the youngest gives way when the pool is full. It looks only at the
 // running jobs and the head of the queue, so the queue's length costs nothing.
@@ -24,7 +17,7 @@ func (g *Generator) schedule(ctx context.Context) {
 	defer close(g.stopped)
 	for ctx.Err() == nil {
 		g.dropRunning(func(j *job) error { return j.ctx.Err() })
-		if !g.idle() {
+		if g.inFlight != nil || !g.idle() {
 			g.runStep(ctx)
 			continue
 		}
@@ -57,10 +50,15 @@ func (g *Generator) dropRunning(reason func(*job) error) {
 	}
 }
 
-// finish frees a running job's blocks, and then tells its reader.
+// finish frees a running job's blocks, and then tells its reader. A step in flight
+// may still have the job: later steps, which get its blocks, run after that one.
 func (g *Generator) finish(j *job, err error) {
+	if j.ended {
+		return
+	}
+	j.ended = true
 	j.keeper.takeBack(&j.lines)
-	j.lines.release()
+	j.release()
 	g.mu.Lock()
 	g.running = slices.DeleteFunc(g.running, func(other *job) bool { return other == j })
 	g.mu.Unlock()
@@ -103,7 +101,7 @@ func (g *Generator) leaveQueue(j *job) {
 func (g *Generator) preempt() {
 	last := len(g.running) - 1
 	j := g.running[last]
-	j.lines.release()
+	j.release()
 	g.full = true
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -139,40 +137,45 @@ func (g *Generator) admit(ctx context.Context) bool {
 }
 
 // fill chooses up to room tokens for the next step.
-func (g *Generator) fill(ctx context.Context, room int) {
+func (g *Generator) fill(ctx context.Context, room int) (shares []share) {
 	step := g.runner
 	step.Clear()
-	g.shares = g.shares[:0]
 	for i := 0; step.Tokens() < room && step.Rows() < maxLogitRows; i++ {
 		if i == len(g.running) && !g.admit(ctx) {
-			return
+			break
 		}
 		j := g.running[i]
+		if !j.hasWork() {
+			continue
+		}
 		most := step.Accepts(j.lines.seqs[0])
 		if most == 0 {
 			continue
 		}
-		s := share{job: j, firstSequence: step.Sequences(), firstRow: step.Rows()}
-		if !j.join(step, most, room-step.Tokens(), maxLogitRows-step.Rows()) {
-			return
+		s, ok := j.join(step, most, room-step.Tokens(), maxLogitRows-step.Rows())
+		if !ok {
+			break
 		}
-		s.sequences, s.rows = step.Sequences()-s.firstSequence, step.Rows()-s.firstRow
-		g.shares = append(g.shares, s)
+		shares = append(shares, s)
 	}
+	return shares
 }
 
-// reserve fills a step and opens it, making room in the pool as needed.
-func (g *Generator) reserve(ctx context.Context) error {
+// reserve fills a step and opens it, making room in the pool as needed. The step may be empty.
+func (g *Generator) reserve(ctx context.Context) (*flight, error) {
 	step, room := g.runner, g.stepTokens
 	for {
-		g.fill(ctx, room)
-		if len(g.shares) == 0 {
-			return nil
+		f := &flight{shares: g.fill(ctx, room)}
+		if len(f.shares) == 0 {
+			return f, nil
 		}
 		err := step.Open()
 		switch {
 		case !errors.Is(err, paged.ErrOutOfBlocks):
-			return err
+			return f, err
+		case g.inFlight != nil: // its jobs may end
+			g.land(ctx)
+		case g.dropDrafts():
 		case g.keepers.evict(len(g.running) == 1):
 		case len(g.running) > 1:
 			g.preempt()
@@ -180,46 +183,8 @@ func (g *Generator) reserve(ctx context.Context) error {
 			// Under a sliding window, shorter chunks need fewer blocks.
 			room, g.full = max(step.Tokens()/2, step.Sequences()), true
 		default:
-			return err
+			return f, err
 		}
-	}
-}
-
-func (g *Generator) runStep(ctx context.Context) {
-	err := g.reserve(ctx)
-	if err == nil && len(g.shares) > 0 {
-		g.noteStep()
-		err = g.runner.Run(ctx)
-	}
-	for _, share := range g.shares {
-		j := share.job
-		if err != nil {
-			g.finish(j, causeOf(ctx, err))
-			continue
-		}
-		done, err := j.advance(g.runner, share.firstRow, share.rows)
-		g.mu.Lock()
-		g.stats.Generated += int64(len(j.fresh))
-		g.mu.Unlock()
-		if done || err != nil {
-			g.finish(j, err)
-			continue
-		}
-		j.emit(j.fresh)
-		j.fresh = j.fresh[:0]
-	}
-}
-
-// noteStep updates the statistics and the holdings from the open step.
-func (g *Generator) noteStep() {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.stats.Steps++
-	g.stats.PeakBlocks = max(g.stats.PeakBlocks, g.cache.Stats().Used)
-	g.stats.Computed += int64(g.runner.Tokens())
-	for _, share := range g.shares {
-		held := &share.job.held
-		held.Tokens, held.Blocks = g.runner.Held(share.firstSequence, share.sequences, held.Blocks[:0])
 	}
 }
 

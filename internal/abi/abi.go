@@ -46,5 +46,6 @@ func Files() map[string]string {
 		"cache.glsl":         file("cache", cacheDeclarations()...),
 		"scaling.glsl":       file("scaling", scalingDeclarations()...),
 		"model.glsl":         file("model", modelDeclarations()...),
+		"sampling.glsl":      file("sampling", samplingDeclarations()...),
 	}
 }

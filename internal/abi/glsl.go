@@ -24,9 +24,9 @@ func constant(glslType, name string, value any) string {
 	return fmt.Sprintf("const %s %s = %d;\n", glslType, name, value)
 }
 
-var glslTypes = map[reflect.Kind]string{reflect.Int32: "int", reflect.Uint32: "uint", reflect.Uint64: "uvec2"}
+var glslTypes = map[reflect.Kind]string{reflect.Int32: "int", reflect.Uint32: "uint", reflect.Uint64: "uvec2", reflect.Float32: "float"}
 
-// members declares the named fields of T, which are integers of 32 bits or addresses.
+// members declares the named fields of T, which are numbers of 32 bits or addresses.
 func members[T any]() (declarations []string) {
 	for field := range reflect.TypeFor[T]().Fields() {
 		if field.Name != "_" {

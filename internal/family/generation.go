@@ -1,12 +1,28 @@
 package family
 
-import "github.com/vkattn/vkattn/internal/hfconfig"
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/vkattn/vkattn/internal/hfconfig"
+)
 
 // Generation is what a model says about producing its text.
 type Generation struct {
 	EndTokens         []int32
 	StartToken        int32 // of the decoder, if there is an encoder
 	RepetitionPenalty float32
+	ignored           []string // options that would ban, force or end tokens
+}
+
+// Warning names the options that would change transformers' text and not ours, if there are any.
+func (g Generation) Warning() error {
+	if len(g.ignored) == 0 {
+		return nil
+	}
+	return fmt.Errorf("the model's generation options %s are not applied, so its text may differ from transformers'; a request's stops, bias or hook can stand in for them",
+		strings.Join(g.ignored, ", "))
 }
 
 // readGeneration reads g, and falls back on the model's config c for tokens.
@@ -29,10 +45,11 @@ func readGeneration(c, g *hfconfig.Config, d *Diagram) Generation {
 	}
 	result.RepetitionPenalty = float32(penalty)
 
-	g.Refuse([]string{"0", "[]"}, "no_repeat_ngram_size", "encoder_no_repeat_ngram_size", "min_length", "min_new_tokens",
-		"bad_words_ids", "suppress_tokens", "begin_suppress_tokens", "sequence_bias", "stop_strings")
-	g.Refuse([]string{"1", "1.0"}, "encoder_repetition_penalty", "guidance_scale")
-	g.Refuse(nil, "forced_bos_token_id", "forced_eos_token_id", "exponential_decay_length_penalty", "watermarking_config")
+	result.ignored = slices.Concat(
+		g.InEffect([]string{"0", "[]"}, "no_repeat_ngram_size", "encoder_no_repeat_ngram_size", "min_length", "min_new_tokens",
+			"bad_words_ids", "suppress_tokens", "begin_suppress_tokens", "sequence_bias", "stop_strings"),
+		g.InEffect([]string{"1", "1.0"}, "encoder_repetition_penalty", "guidance_scale"),
+		g.InEffect(nil, "forced_bos_token_id", "forced_eos_token_id", "exponential_decay_length_penalty", "watermarking_config"))
 	return result
 }
 

@@ -209,11 +209,19 @@ func (c *Config) Tokens(key string) []int32 {
 	return []int32{Get[int32](c, key, 0)}
 }
 
-// Refuse fails if one of the options has a value whose JSON is not among the neutral ones.
-func (c *Config) Refuse(neutral []string, options ...string) {
+// InEffect returns the options that have a value whose JSON is not among the neutral ones.
+func (c *Config) InEffect(neutral []string, options ...string) (set []string) {
 	for _, key := range options {
 		if c.Has(key) && !slices.Contains(neutral, c.text(key)) {
-			c.Unsupported("the option %s = %.80s would change the results, and is not implemented", key, c.text(key))
+			set = append(set, key)
 		}
+	}
+	return set
+}
+
+// Refuse fails if one of the options is [Config.InEffect].
+func (c *Config) Refuse(neutral []string, options ...string) {
+	for _, key := range c.InEffect(neutral, options...) {
+		c.Unsupported("the option %s = %.80s would change the results, and is not implemented", key, c.text(key))
 	}
 }

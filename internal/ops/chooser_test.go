@@ -113,7 +113,7 @@ func TestAFaultInTheLastResortIsAnError(t *testing.T) {
 	takesTies.plant(t, chooser, argmax{}.spec(chooser.tiling))
 	p := NewPass(chooser, 0)
 	defer func() { assert.NoError(t, p.Close()) }()
-	p.Argmax(p.Floats(1, 8))
+	p.kernel(argmax{})
 	require.ErrorIs(t, p.Rec.Err(), engine.ErrDriver)
 	require.ErrorContains(t, p.Rec.Err(), "even the portable argmax kernel")
 }

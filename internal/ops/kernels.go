@@ -1,5 +1,5 @@
 // Package ops records the kernels that a model needs besides attention: linear
-// layers, table look-ups, head norms and the search for the largest logit.
+// layers, table look-ups, head norms and the choice of tokens.
 package ops
 
 import (
@@ -14,9 +14,6 @@ const (
 	rowGrain   = 128
 	tokenGrain = 64
 )
-
-// argmaxSlice is how many logits one workgroup searches.
-const argmaxSlice = 2048
 
 // embedWidth is how many octets of a row one workgroup looks up.
 const embedWidth = 32
@@ -191,49 +188,6 @@ func (p *Pass) NormalizeHeads(qkv, gains *engine.Tensor, queryHeads, keyHeads in
 			engine.Bind("Values", rowsOf(qkv, first, tokens)), engine.Bind("Gains", gains.Range()),
 			count("dim", gains.Len()/2), count("queryHeads", queryHeads), count("stride", stride), engine.Float("epsilon", p.epsilon))
 	}
-}
-
-// A winner is the largest logit of one slice. Its id is -1 if any is not finite.
-type winner struct{ logit, id float32 }
-
-// Maxima are the results of [Pass.Argmax], which each submission fills.
-type Maxima struct {
-	winners []winner
-	slices  int // of a row
-}
-
-// Largest returns the column of a row's largest logit, or -1 if any is not finite.
-func (m Maxima) Largest(row int) int32 {
-	winners := m.winners[row*m.slices:][:m.slices]
-	best := winners[0]
-	for _, w := range winners {
-		if w.id < 0 {
-			return -1
-		}
-		if w.logit > best.logit {
-			best = w
-		}
-	}
-	return int32(best.id)
-}
-
-// Argmax records the search of each row of logits.
-func (p *Pass) Argmax(logits *engine.Tensor) Maxima {
-	_, pipeline := p.kernel(argmax{})
-	if pipeline == nil {
-		return Maxima{}
-	}
-	columns := logits.Dim(1)
-	slices := kernel.CeilDiv(columns, argmaxSlice)
-	winners := make([]byte, 8*slices*logits.Dim(0))
-	memory := p.Rec.Scratch(int64(len(winners)))
-	for first, rows := range p.tokenRuns(logits.Dim(0), columns, floatWork(columns)) {
-		p.Rec.Dispatch(pipeline, engine.Grid{X: slices, Y: rows, Work: floatWork(columns) * int64(rows)},
-			engine.Bind("Logits", rowsOf(logits, first, rows)), engine.Bind("Winners", memory),
-			count("columns", columns), count("slice", argmaxSlice), count("firstRow", first))
-	}
-	p.Rec.Download(winners, memory.Sub(0, int64(len(winners))))
-	return Maxima{kernel.As[winner](winners), slices}
 }
 
 func count(name string, n int) engine.Arg { return engine.Uint(name, uint32(n)) }

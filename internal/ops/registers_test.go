@@ -78,6 +78,9 @@ func TestKernelsFitTheirRegisters(t *testing.T) {
 	}
 	fits("", headNorm{}.spec(tiling))
 	fits("", argmax{}.spec(tiling))
+	for _, k := range samplingKernels {
+		fits("", k.spec(tiling))
+	}
 }
 
 // TestRoofline holds one token's linear layers to half of what the chip can issue.

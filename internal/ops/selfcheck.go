@@ -227,29 +227,3 @@ func (headNorm) check(s *sample) {
 	s.NormalizeHeads(qkv, s.tensor(gains, 1), 2, 1)
 	s.expect(qkv, want, floatTolerance)
 }
-
-// check lets each lane hold the largest logit of a row, with equal ones after it, in
-// another lane and in its own. The last row has one that is not finite.
-func (argmax) check(s *sample) {
-	lanes := s.tiling.lanes
-	rows, columns := lanes+1, argmaxSlice+2*lanes+5
-	logits, want := s.normals(1, rows*columns), make([]int32, rows)
-	for row := range lanes {
-		column := row%2*argmaxSlice + row
-		for _, after := range []int{0, 3, lanes} {
-			logits[row*columns+column+after] = 9
-		}
-		want[row] = int32(column)
-	}
-	logits[len(logits)-7], want[lanes] = float32(math.NaN()), -1
-
-	maxima := s.Argmax(s.tensor(logits, rows))
-	if !s.submit() {
-		return
-	}
-	for row := range want {
-		if got := maxima.Largest(row); got != want[row] {
-			s.Rec.Fail(fmt.Errorf("%w: it gave token %d for %d", tuning.ErrFailed, got, want[row]))
-		}
-	}
-}

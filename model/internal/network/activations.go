@@ -11,7 +11,7 @@ import (
 type widths struct{ wide, mixed, q, k, v int }
 
 // activations are the memory that every forward pass of a runner works in. Each is
-// flat, and a pass uses its start. Nothing in them outlives a pass.
+// flat, and a pass uses its start. Only the last two outlive a pass.
 type activations struct {
 	states  *engine.Tensor // the hidden state of each token
 	wide    *engine.Tensor // fused Q, K and V, or the inside of a feed-forward layer
@@ -20,6 +20,7 @@ type activations struct {
 
 	wanted *engine.Tensor // the hidden states that need logits
 	logits *engine.Tensor
+	chosen *engine.Tensor // the token of each row of logits, as the bits of an i32; the next step may read it
 
 	all []*engine.Tensor
 }
@@ -54,6 +55,7 @@ func (n *Network) newActivations(tokens, logitRows int) (*activations, error) {
 	a.q, a.k, a.v = allocate(tokens, most.q), allocate(tokens, most.k), allocate(tokens, most.v)
 	a.wanted = allocate(logitRows, n.Hidden)
 	a.logits = allocate(logitRows, n.Vocabulary)
+	a.chosen = allocate(logitRows, 1)
 	if err != nil {
 		return nil, errors.Join(err, a.close())
 	}

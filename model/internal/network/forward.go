@@ -7,8 +7,12 @@ import (
 	"github.com/vkattn/vkattn/paged"
 )
 
-// headroom is how many decode steps a plan allows for.
-const headroom = 128
+const (
+	// headroom is how many decode steps a plan allows for.
+	headroom = 128
+	// decodeTokens is the most that a sequence adds to a decode step: a token and its drafts.
+	decodeTokens = 16
+)
 
 // A forward is one pass of a stack over a batch of tokens, while it is being recorded.
 type forward struct {
@@ -19,7 +23,9 @@ type forward struct {
 
 	// Self is nil for an encoder, which has no cache. Cross holds the encoder's output.
 	self, cross *paged.Batch
-	long        bool // RoPE takes its LongFreqs
+	long        bool             // RoPE takes its LongFreqs
+	decodes     bool             // later steps are likely to have the same shape
+	trees       []attention.Tree // of self, or nil
 	plans       map[planKey]*attention.Plan
 }
 
@@ -52,10 +58,13 @@ func (f *forward) plan(a *attention.Attention, batch *paged.Batch) *attention.Pl
 		return f.plans[key]
 	}
 	var err error
-	if batch == nil {
+	switch batch {
+	case nil:
 		f.plans[key], err = a.PlanLengths([]paged.Entry{{New: f.tokens, Queries: f.tokens}})
-	} else {
-		f.plans[key], err = a.Plan(batch, attention.Capacity(f.capacity(batch)))
+	case f.self:
+		f.plans[key], err = a.Plan(batch, attention.Capacity(f.capacity()), attention.Trees(f.trees...))
+	default:
+		f.plans[key], err = a.Plan(batch)
 	}
 	f.Rec.Fail(err)
 	return f.plans[key]
@@ -63,12 +72,13 @@ func (f *forward) plan(a *attention.Attention, batch *paged.Batch) *attention.Pl
 
 // capacity returns the keys that a decode step's plan should allow for, so that the
 // steps after it can submit the same recording. For other steps it is 0.
-func (f *forward) capacity(batch *paged.Batch) (keys int) {
-	if batch != f.self || f.tokens != batch.Len() {
+func (f *forward) capacity() (keys int) {
+	if !f.decodes {
 		return 0
 	}
-	for i := range batch.Len() {
-		keys = max(keys, batch.Entry(i).Seen+headroom)
+	for i := range f.self.Len() {
+		entry := f.self.Entry(i)
+		keys = max(keys, entry.Seen+headroom*entry.New)
 	}
 	return keys
 }

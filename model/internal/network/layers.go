@@ -25,8 +25,8 @@ type stack struct {
 }
 
 // record embeds ids and runs the layers, which leaves the result in f.hidden.
-func (s *stack) record(f *forward, ids *ops.Indices) {
-	f.LookUp(s.embeddings, f.Rec.Input(ids), f.hidden)
+func (s *stack) record(f *forward, ids engine.Range) {
+	f.LookUp(s.embeddings, ids, f.hidden)
 	for _, l := range s.layers {
 		l.record(f)
 	}

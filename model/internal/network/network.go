@@ -95,9 +95,9 @@ func (n *Network) load(l *loader) {
 	}
 }
 
-// Warning joins the warnings of the weights and of the kernels so far, each once.
+// Warning joins the warnings of the files and of the kernels so far, each once.
 func (n *Network) Warning() error {
-	warnings := []error{n.unused, n.kernels.Warning()}
+	warnings := []error{n.unused, n.Generation.Warning(), n.kernels.Warning()}
 	for _, a := range n.attentions {
 		warning := a.Warning()
 		if !slices.ContainsFunc(warnings, func(other error) bool { return fmt.Sprint(other) == fmt.Sprint(warning) }) {

@@ -2,45 +2,51 @@ package network
 
 import (
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"math"
-	"slices"
 
+	"github.com/vkattn/vkattn/attention"
 	"github.com/vkattn/vkattn/engine"
-	"github.com/vkattn/vkattn/internal/kernel"
 	"github.com/vkattn/vkattn/internal/ops"
 	"github.com/vkattn/vkattn/paged"
 )
 
-// A Runner computes steps over one cache. The caller builds each with Clear and Add,
-// then calls Open and Run. The recording is submitted again for as long as the steps
-// have the same shape. One goroutine may use a Runner at a time.
+// A Runner computes steps over one cache. The caller builds each with Clear, Add and Sample,
+// then calls Open, Record, Start and Commit, and waits for the [Step] to read its results.
+//
+// It may build and start the next step before it waits. That one takes the tokens that are
+// still being chosen as ids from [ops.Pending], and needs Resolve before its Commit.
+// One goroutine may use a Runner at a time.
 type Runner struct {
 	network     *Network
 	cache       *paged.Cache
 	activations *activations
-	pass        *ops.Pass
 
 	// The step being built.
 	extents, crossExtents []paged.Extent
-	ids                   ops.Indices // the new tokens of all extents
-	wanted                ops.Indices // the ones of those whose logits are needed
-	download              bool        // whole logits are needed, and not only the largest
+	ids                   ops.Indices      // the new tokens of all extents
+	wanted                ops.Indices      // the ones of those whose logits are needed
+	trees                 []attention.Tree // for each extent
+	downloads             []int            // the rows whose whole logits are needed
+	pending               []pendingToken
+	samplers              ops.Samplers
+	layout                []byte // spells out the extents, for a shape
+	longest               int    // of the extents
 	// A step has one set of RoPE frequencies. When sequences need both, the sets take turns.
 	long, longIsSet, turnedAway bool
+	turn                        struct{ long, isSet bool } // what the step had before any sequence was added
+	started                     bool
 
 	self, cross *paged.Batch
-	recorded    shape
-	maxima      ops.Maxima
-	logits      []byte
+	steps       []*Step           // the least recently used first
+	keeps       *engine.Recording // of the paths that the open step keeps
+	moves       bool              // one of them moves a token
 }
 
-// A shape is what a recording depends on, apart from what attention checks itself.
-type shape struct {
-	sequences, tokens, wanted int
-	download, long            bool
-}
+// A pendingToken is an extent whose token is that of a row of the step before.
+type pendingToken struct{ extent, row int }
 
 // NewRunner allocates the activations for steps of up to stepTokens tokens, of
 // which logitRows need logits.
@@ -55,17 +61,28 @@ func (n *Network) NewRunner(cache *paged.Cache, stepTokens, logitRows int) (*Run
 	if err != nil {
 		return nil, fmt.Errorf("activations for %d tokens at a time: %w", tokens, err)
 	}
-	return &Runner{network: n, cache: cache, activations: a, pass: n.newPass()}, nil
+	return &Runner{network: n, cache: cache, activations: a, keeps: n.Device.Record()}, nil
 }
 
-// Close frees the activations and the recording, and leaves the cache.
-func (r *Runner) Close() error { return errors.Join(r.pass.Close(), r.activations.close()) }
+// Close frees the activations and the recordings, and leaves the cache.
+func (r *Runner) Close() error {
+	err := r.keeps.Close()
+	for _, s := range r.steps {
+		err = errors.Join(err, s.close())
+	}
+	return errors.Join(err, r.activations.close())
+}
 
 // Clear starts an empty step.
 func (r *Runner) Clear() {
-	r.extents, r.crossExtents = r.extents[:0], r.crossExtents[:0]
-	r.ids, r.wanted, r.download = r.ids[:0], r.wanted[:0], false
-	r.long, r.longIsSet, r.turnedAway = !r.long, r.turnedAway, false
+	if r.started || len(r.extents) == 0 { // otherwise the last one was given up, and keeps its turn
+		r.turn.long, r.turn.isSet = !r.long, r.turnedAway
+	}
+	r.long, r.longIsSet, r.turnedAway, r.started = r.turn.long, r.turn.isSet, false, false
+	r.extents, r.crossExtents, r.trees = r.extents[:0], r.crossExtents[:0], r.trees[:0]
+	r.ids, r.wanted, r.downloads, r.pending = r.ids[:0], r.wanted[:0], r.downloads[:0], r.pending[:0]
+	r.layout, r.longest = r.layout[:0], 0
+	r.samplers.Reset()
 }
 
 // Sequences returns how many were added to the step.
@@ -97,23 +114,51 @@ func (r *Runner) isLong(s *Sequence) bool {
 	return s.long || r.network.shortContext > 0 && s.Len() >= r.network.shortContext
 }
 
-// Add puts the next tokens of a sequence in the step. The last rows of them get logits.
-func (r *Runner) Add(s *Sequence, ids []int32, rows int) {
+// An Addition is what one sequence adds to a step.
+type Addition struct {
+	IDs []int32 // its next tokens; a single one may be [ops.Pending]
+	// Parents, unless nil, arranges them as [attention.Tree] does. It must last until Start.
+	Parents []int
+	// The last Rows tokens get logits. With Download, [Step.Logits] has those.
+	Rows     int
+	Download bool
+}
+
+// Add puts the next tokens of a sequence in the step.
+func (r *Runner) Add(s *Sequence, a Addition) {
 	r.long, r.longIsSet = r.isLong(s), true
-	if s.cross == nil {
-		r.extents = append(r.extents, s.self.IDs(ids))
-	} else { // the keys depend on the encoder's prompt too, so they are not offered for reuse
-		r.extents = append(r.extents, s.self.Tokens(len(ids)))
-		r.crossExtents = append(r.crossExtents, s.cross.Tokens(0).Queries(len(ids)))
+	tokens, extent := len(a.IDs), s.self.IDs(a.IDs)
+	if a.IDs[0] < 0 {
+		extent = s.self.Tokens(1)
+		r.pending = append(r.pending, pendingToken{len(r.extents), ops.PendingRow(a.IDs[0])})
 	}
-	r.ids = append(r.ids, ids...)
-	for token := len(r.ids) - rows; token < len(r.ids); token++ {
+	if s.cross != nil { // the keys depend on the encoder's prompt too, so they are not offered for reuse
+		extent = s.self.Tokens(tokens)
+		r.crossExtents = append(r.crossExtents, s.cross.Tokens(0).Queries(tokens))
+	}
+	r.extents, r.trees = append(r.extents, extent), append(r.trees, attention.Tree{Parents: a.Parents})
+	r.ids, r.longest = append(r.ids, a.IDs...), max(r.longest, tokens)
+
+	before := len(r.downloads)
+	for token := len(r.ids) - a.Rows; token < len(r.ids); token++ {
+		if a.Download {
+			r.downloads = append(r.downloads, len(r.wanted))
+		}
 		r.wanted = append(r.wanted, int32(token))
+	}
+	r.spell(tokens, a.Rows, len(r.downloads)-before, len(a.Parents))
+	r.spell(a.Parents...)
+}
+
+func (r *Runner) spell(numbers ...int) {
+	for _, n := range numbers {
+		r.layout = binary.AppendVarint(r.layout, int64(n))
 	}
 }
 
-// DownloadLogits makes [Runner.Logits] work for this step.
-func (r *Runner) DownloadLogits() { r.download = true }
+// Sample says how the token of the next row is chosen. Every row needs it, in order:
+// before Record, or for a step that chooses late, before Choose.
+func (r *Runner) Sample(s *ops.Sampler) { r.samplers.Add(s, r.network.Vocabulary) }
 
 // Open reserves the step's blocks, or changes nothing.
 func (r *Runner) Open() error {
@@ -151,60 +196,43 @@ func (r *Runner) Held(first, count int, blocks []int32) (tokens int, _ []int32) 
 	return entry.Seen + entry.New, blocks
 }
 
-// Run computes the open step, then commits or aborts it.
-func (r *Runner) Run(ctx context.Context) error {
-	defer r.self.Abort()
-	if r.cross != nil {
-		defer r.cross.Abort() // it only reads
+// Resolve tells the cache the pending tokens of the open step, from the finished one before it.
+func (r *Runner) Resolve(before *Step) error {
+	for _, p := range r.pending {
+		id := before.Token(p.row)
+		if id < 0 || r.cross != nil {
+			continue
+		}
+		if err := r.self.SetIDs(p.extent, []int32{id}); err != nil {
+			return err
+		}
 	}
-	err := engine.ErrStale
-	now := shape{len(r.extents), len(r.ids), len(r.wanted), r.download, r.long}
-	if now == r.recorded {
-		err = r.pass.Rec.Submit(ctx)
-	}
-	if errors.Is(err, engine.ErrStale) {
-		r.record()
-		r.recorded = now
-		err = r.pass.Rec.Submit(ctx)
+	return nil
+}
+
+// Keep makes Commit keep only a path of one sequence's new tokens. The open step must have finished.
+func (r *Runner) Keep(sequence int, path []int) {
+	r.self.Keep(r.keeps, sequence, path)
+	r.moves = r.moves || path[len(path)-1] != len(path)-1
+}
+
+// Commit ends the open step, which has been started. After an error it is aborted.
+func (r *Runner) Commit(ctx context.Context) error {
+	defer r.Abort()
+	err := r.keeps.Err()
+	if r.moves { // otherwise the recording has no work
+		err = r.keeps.Submit(ctx)
 	}
 	if err != nil {
-		r.recorded = shape{}
-		r.pass.Reset() // waits, so that no work writes to the blocks that are given back
 		return err
 	}
 	return r.self.Commit()
 }
 
-func (r *Runner) record() {
-	n := r.network
-	r.pass.Reset()
-	f := r.newForward(r.pass, len(r.ids), r.self, r.cross)
-	f.long = r.long
-	n.decoder.record(f, &r.ids)
-	if len(r.wanted) == 0 || f.Rec.Err() != nil {
-		return
-	}
-
-	states := f.hidden
-	if len(r.wanted) < len(r.ids) {
-		states = f.matrix(f.wanted, len(r.wanted), n.Hidden)
-		f.LookUp(ops.MatrixOf(f.hidden), f.Rec.Input(&r.wanted), states)
-	}
-	logits := f.matrix(f.logits, len(r.wanted), n.Vocabulary)
-	f.Apply(n.output, states, logits)
-	r.maxima = f.Argmax(logits)
-	if r.download {
-		r.logits = slices.Grow(r.logits[:0], int(logits.Bytes()))[:logits.Bytes()]
-		f.Rec.Download(r.logits, logits.Range())
-	}
-}
-
-// Largest returns the token with the largest logit in a row of the last step, or -1
-// if any of the row's logits is not finite.
-func (r *Runner) Largest(row int) int32 { return r.maxima.Largest(row) }
-
-// Logits returns a row of the last step, which the caller may change.
-func (r *Runner) Logits(row int) []float32 {
-	vocabulary := r.network.Vocabulary
-	return kernel.As[float32](r.logits)[row*vocabulary:][:vocabulary]
+// Abort gives up the open step, if there is one.
+func (r *Runner) Abort() {
+	r.keeps.Reset()
+	r.moves = false
+	r.self.Abort()
+	r.cross.Abort() // it only reads
 }

@@ -18,6 +18,9 @@ type Sequence struct {
 	long  bool            // its prompt is beyond the short context
 }
 
+// BeginsLong reports whether LongFreqs rotate a prompt of that many tokens from its start.
+func (n *Network) BeginsLong(tokens int) bool { return n.shortContext > 0 && tokens > n.shortContext }
+
 // Begin returns a sequence for a prompt. It holds as much of known, which are the
 // decoder's first tokens, as the cache has. Call it only while no step is open.
 func (r *Runner) Begin(ctx context.Context, prompt, known []int32) (*Sequence, error) {
@@ -30,7 +33,7 @@ func (r *Runner) Begin(ctx context.Context, prompt, known []int32) (*Sequence, e
 			return nil, err
 		}
 		return s, nil
-	case n.shortContext > 0 && len(prompt) > n.shortContext:
+	case n.BeginsLong(len(prompt)):
 		return &Sequence{self: r.cache.Match(longNamespace, known), long: true}, nil
 	}
 	return &Sequence{self: r.cache.Match("", known)}, nil
@@ -48,7 +51,7 @@ func (r *Runner) encode(ctx context.Context, seq *paged.Sequence, prompt ops.Ind
 	defer func() { err = errors.Join(err, pass.Close()) }()
 
 	f := r.newForward(pass, len(prompt), nil, batch)
-	r.network.encoder.record(f, &prompt)
+	r.network.encoder.record(f, f.Rec.Input(&prompt))
 	for _, l := range r.network.decoder.layers {
 		if cross, ok := l.(*crossAttention); ok {
 			cross.store(f)
@@ -62,6 +65,9 @@ func (r *Runner) encode(ctx context.Context, seq *paged.Sequence, prompt ops.Ind
 
 // Len returns the number of the decoder's tokens that have been computed.
 func (s *Sequence) Len() int { return s.self.Len() }
+
+// Truncate keeps the first n tokens, or fails as [paged.Sequence.Truncate] does.
+func (s *Sequence) Truncate(n int) error { return s.self.Truncate(n) }
 
 // Fork returns a second sequence, which shares every block.
 func (s *Sequence) Fork() (*Sequence, error) {
