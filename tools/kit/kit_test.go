@@ -5,6 +5,8 @@ package main
 import (
 	"bytes"
 	"io"
+	"math"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"testing"
@@ -14,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/vkattn/vkattn/engine"
+	"github.com/vkattn/vkattn/internal/codec"
 	"github.com/vkattn/vkattn/internal/harness/bench"
 	"github.com/vkattn/vkattn/internal/harness/enginetest"
 )
@@ -106,13 +109,29 @@ func TestVerdicts(t *testing.T) {
 
 func TestTheModelHasLlamasSize(t *testing.T) {
 	const parameters, gains = 8_030_261_248, 65 * 4096
-	assert.EqualValues(t, 2*(parameters-gains), llama8B().within(24<<30).matrixBytes())
-	assert.Equal(t, 10, llama8B().within(8<<30).Layers)
+	assert.EqualValues(t, 2*(parameters-gains), matrixBytes(newLlama(mixBF16, false).within(24<<30).tensors()))
+	assert.Equal(t, 10, newLlama(mixBF16, false).within(8<<30).layers)
+	// Published Q4_K_M files have 4.92 GB, with their vocabulary.
+	assert.InDelta(t, 4.91e9, matrixBytes(newLlama(mixQ4, false).within(8<<30).tensors()), 0.01e9)
+}
+
+func TestRandomBlocksHoldSaneWeights(t *testing.T) {
+	for _, c := range []codec.Codec{codec.BF16, codec.Q8_0, codec.Q4_K, codec.Q6_K} {
+		weights := make([]float32, 1<<16)
+		c.Definition().Weights.Widen(weights, randomWeights(rand.New(rand.NewPCG(1, 2)), c, len(weights), 1.0/64))
+		var mean, square float64
+		for _, w := range weights {
+			mean += float64(w) / float64(len(weights))
+			square += float64(w*w) / float64(len(weights))
+		}
+		assert.InDelta(t, 0, 64*mean, 0.02, c)
+		assert.InDelta(t, 1, 64*math.Sqrt(square), 0.05, c)
+	}
 }
 
 func TestTheModelRuns(t *testing.T) {
 	var output bytes.Buffer
-	require.NoError(t, timeModel(t.Context(), t.TempDir(), true, &output))
+	require.NoError(t, timeModel(t.Context(), filepath.Join(t.TempDir(), "model.gguf"), mixQ4, true, &output))
 	times, err := decodeLines[modelTime](output.Bytes())
 	require.NoError(t, err)
 	require.Len(t, times, 2)

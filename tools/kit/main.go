@@ -46,7 +46,10 @@ func main() {
 	flag.BoolVar(&k.small, "small", false, "use small sizes, which a CPU driver can run")
 	flag.DurationVar(&k.limit, "limit", 8*time.Minute, "the time for all chosen parts together")
 	device := flag.String("device", os.Getenv("VKATTN_DEVICE"), "the device, by `index or name`")
-	weights := flag.String("time-model", "", "only time the model, with its weights in this `folder`, and print JSON lines")
+	timed := flag.String("time-model", "", "only write the model to this GGUF `file`, time it, and print JSON lines")
+	written := flag.String("write-model", "", "only write the model to this GGUF `file`, which needs no device")
+	weights := mixQ4
+	flag.Var(&weights, "weights", "the `type` for --time-model and --write-model: bf16, Q8_0 or Q4_K_M")
 	flag.Usage = func() {
 		fmt.Fprintf(os.Stderr, "Usage: run [flags] [parts]\n\nThe parts are %s; by default, all.\n\n", partNames())
 		flag.PrintDefaults()
@@ -62,9 +65,12 @@ func main() {
 	}
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	if *weights != "" {
-		err = timeModel(ctx, *weights, k.small, os.Stdout)
-	} else {
+	switch {
+	case *written != "":
+		err = writeModel(ctx, *written, newLlama(weights, k.small))
+	case *timed != "":
+		err = timeModel(ctx, *timed, weights, k.small, os.Stdout)
+	default:
 		err = k.start(ctx, *device, parts)
 	}
 	stop()

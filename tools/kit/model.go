@@ -28,7 +28,8 @@ type workload struct {
 
 // A modelTime is how fast a workload ran. Rates are tokens a second.
 type modelTime struct {
-	Model string `json:"model"`
+	Model   string `json:"model"`
+	Weights string `json:"weights"`
 	workload
 	PrefillRate float64 `json:"prefill_tokens_per_s"`
 	DecodeRate  float64 `json:"decode_tokens_per_s"`
@@ -36,32 +37,37 @@ type modelTime struct {
 	GBPerSecond float64 `json:"decode_weights_gb_per_s"`
 }
 
-// timeModel writes a model to the folder, and prints a modelTime for each workload.
-func timeModel(ctx context.Context, folder string, small bool, w io.Writer) (err error) {
+// writeModel saves a model without opening a device.
+func writeModel(ctx context.Context, path string, l llama) error {
+	fmt.Fprintf(os.Stderr, "Writing %.2f GB of %s weights\n", float64(matrixBytes(l.tensors()))/1e9, l.name)
+	return l.write(ctx, path)
+}
+
+// timeModel writes a model to a file, and prints a modelTime for each workload.
+func timeModel(ctx context.Context, path string, weights mix, small bool, w io.Writer) (err error) {
 	dev, err := engine.Open(engine.Options{})
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, dev.Close()) }()
-	l, workloads := llama8B().within(dev.Info().Memory), []workload{{1, 32*blockSize + 1, 64}, {16, 4*blockSize + 1, 32}}
+	l, workloads := newLlama(weights, small).within(dev.Info().Memory), []workload{{1, 32*blockSize + 1, 64}, {16, 4*blockSize + 1, 32}}
 	if small {
-		l, workloads = smallLlama(), []workload{{1, blockSize + 1, 4}, {2, blockSize + 1, 4}}
+		workloads = []workload{{1, blockSize + 1, 4}, {2, blockSize + 1, 4}}
 	}
 
-	fmt.Fprintf(os.Stderr, "Writing %.2f GB of weights\n", float64(l.matrixBytes())/1e9)
-	err = l.write(ctx, folder)
+	err = writeModel(ctx, path, l)
 	if err != nil {
 		return err
 	}
 	fmt.Fprintln(os.Stderr, "Loading them")
 	began := time.Now()
-	m, err := model.Load(ctx, dev, folder, model.Options{Precision: attention.Half})
+	m, err := model.Load(ctx, dev, path, model.Options{Precision: attention.Half})
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, m.Close()) }()
-	description := fmt.Sprintf("A Llama of %d layers of width %d, with %.3g GB of random bf16 weights, loaded in %.1f s",
-		l.Layers, l.Hidden, float64(m.Info().WeightBytes)/1e9, time.Since(began).Seconds())
+	description := fmt.Sprintf("A Llama of %d layers of width %d, with %.3g GB of random %s weights, loaded in %.1f s",
+		l.layers, l.hidden, float64(m.Info().WeightBytes)/1e9, l.name, time.Since(began).Seconds())
 	if m.Warning() != nil {
 		description += fmt.Sprintf(". Warning: %v", m.Warning())
 	}
@@ -72,8 +78,8 @@ func timeModel(ctx context.Context, folder string, small bool, w io.Writer) (err
 		if err != nil {
 			return err
 		}
-		read := l.matrixBytes() - 2*int64(l.Vocabulary*l.Hidden) // a step reads only a few of the embeddings
-		t.Model, t.GBPerSecond = description, float64(read)/t.StepMS/1e6
+		read := matrixBytes(l.tensors()[1:]) // a step reads only a few of the embeddings
+		t.Model, t.Weights, t.GBPerSecond = description, l.name, float64(read)/t.StepMS/1e6
 		err = json.NewEncoder(w).Encode(t)
 		if err != nil {
 			return err

@@ -29,7 +29,7 @@ func allParts() []part {
 		{"large", 9, func(k *kit, ctx context.Context) (string, error) { return k.compare(ctx, "large", k.largeShapes()) }},
 		{"table", 10, func(k *kit, ctx context.Context) (string, error) { return k.compare(ctx, "table", k.tableShapes()) }},
 		{"sdpa", 3, (*kit).sdpa},
-		{"model", 8, (*kit).model},
+		{"model", 12, (*kit).model},
 	}
 }
 
@@ -126,10 +126,14 @@ func (k *kit) sdpa(ctx context.Context) (string, error) {
 	return k.results.sdpaTable(), cmp.Or(runErr, err)
 }
 
-func (k *kit) model(ctx context.Context) (string, error) {
-	weights := k.path("weights")
-	output, runErr := k.execute(ctx, k.env, k.path("kit"), "--time-model", weights, fmt.Sprint("--small=", k.small))
-	var err error
-	k.results.Model, err = decodeLines[modelTime](output)
-	return k.results.modelTable(), cmp.Or(runErr, err, os.RemoveAll(weights))
+// model goes on to bf16 even if the quantized model fails.
+func (k *kit) model(ctx context.Context) (text string, err error) {
+	path := k.path("weights.gguf")
+	for _, weights := range []mix{mixQ4, mixBF16} {
+		output, runErr := k.execute(ctx, k.env, k.path("kit"), "--time-model", path, "--weights", weights.name, fmt.Sprint("--small=", k.small))
+		times, jsonErr := decodeLines[modelTime](output)
+		k.results.Model = append(k.results.Model, times...)
+		err = errors.Join(err, cmp.Or(runErr, jsonErr), os.RemoveAll(path))
+	}
+	return k.results.modelTable(), err
 }

@@ -121,10 +121,14 @@ func (r *results) modelTable() string {
 		return ""
 	}
 	var text strings.Builder
-	fmt.Fprintf(&text, "%s.\n\n", r.Model[0].Model)
-	text.WriteString("|Batch|Prompt tokens|Prefill tokens/s|Decode tokens/s|ms a decode step|GB/s of weights in decode|\n|--:|--:|--:|--:|--:|--:|\n")
+	for i, m := range r.Model {
+		if i == 0 || m.Model != r.Model[i-1].Model {
+			fmt.Fprintf(&text, "%s.\n\n", m.Model)
+		}
+	}
+	text.WriteString("|Weights|Batch|Prompt tokens|Prefill tokens/s|Decode tokens/s|ms a decode step|GB/s of weights in decode|\n|---|--:|--:|--:|--:|--:|--:|\n")
 	for _, m := range r.Model {
-		fmt.Fprintf(&text, "|%d|%d|%.1f|%.1f|%.2f|%.1f|\n", m.Batch, m.Prompt, m.PrefillRate, m.DecodeRate, m.StepMS, m.GBPerSecond)
+		fmt.Fprintf(&text, "|%s|%d|%d|%.1f|%.1f|%.2f|%.1f|\n", m.Weights, m.Batch, m.Prompt, m.PrefillRate, m.DecodeRate, m.StepMS, m.GBPerSecond)
 	}
 	return text.String()
 }

@@ -9,56 +9,97 @@ import (
 	"math"
 	"math/rand/v2"
 	"os"
-	"path/filepath"
 	"slices"
+	"strings"
 
-	"github.com/vkattn/vkattn/internal/safetensors"
+	"github.com/vkattn/vkattn/internal/codec"
+	"github.com/vkattn/vkattn/internal/floats"
+	"github.com/vkattn/vkattn/internal/gguf"
 )
 
-// A llama is the sizes of a model, under the keys of config.json.
-type llama struct {
-	Type       string  `json:"model_type"`
-	Layers     int     `json:"num_hidden_layers"`
-	Hidden     int     `json:"hidden_size"`
-	Inner      int     `json:"intermediate_size"`
-	QHeads     int     `json:"num_attention_heads"`
-	KVHeads    int     `json:"num_key_value_heads"`
-	Vocabulary int     `json:"vocab_size"`
-	Context    int     `json:"max_position_embeddings"`
-	Theta      float64 `json:"rope_theta"`
-	EndToken   *int    `json:"eos_token_id"` // none, so that every request runs to its limit
+// A mix says which codec each matrix of a file has.
+type mix struct {
+	name     string
+	fileType uint32 // general.file_type
+	// Sensitive matrices are the output, and V and the last of the feed-forward layer in half of the layers.
+	usual, sensitive codec.Codec
 }
 
-func llama8B() llama {
-	return llama{Type: "llama", Layers: 32, Hidden: 4096, Inner: 14336, QHeads: 32, KVHeads: 8, Vocabulary: 128256, Context: 8192, Theta: 5e5}
-}
+var (
+	mixBF16 = mix{"bf16", 32, codec.BF16, codec.BF16}
+	mixQ8   = mix{"Q8_0", 7, codec.Q8_0, codec.Q8_0}
+	mixQ4   = mix{"Q4_K_M", 15, codec.Q4_K, codec.Q6_K}
+)
 
-func smallLlama() llama {
-	return llama{Type: "llama", Layers: 2, Hidden: 128, Inner: 256, QHeads: 4, KVHeads: 1, Vocabulary: 512, Context: 8192, Theta: 5e5}
-}
+func (m *mix) String() string { return m.name }
 
-// shapes returns those of the model's tensors, by module.
-func (l llama) shapes() map[string][]int {
-	kv := l.Hidden / l.QHeads * l.KVHeads
-	shapes := map[string][]int{"model.embed_tokens": {l.Vocabulary, l.Hidden}, "lm_head": {l.Vocabulary, l.Hidden}, "model.norm": {l.Hidden}}
-	for layer := range l.Layers {
-		for module, shape := range map[string][]int{
-			"input_layernorm": {l.Hidden}, "post_attention_layernorm": {l.Hidden},
-			"self_attn.q_proj": {l.Hidden, l.Hidden}, "self_attn.o_proj": {l.Hidden, l.Hidden},
-			"self_attn.k_proj": {kv, l.Hidden}, "self_attn.v_proj": {kv, l.Hidden},
-			"mlp.gate_proj": {l.Inner, l.Hidden}, "mlp.up_proj": {l.Inner, l.Hidden}, "mlp.down_proj": {l.Hidden, l.Inner},
-		} {
-			shapes[fmt.Sprintf("model.layers.%d.%s", layer, module)] = shape
+// Set makes a mix a flag.
+func (m *mix) Set(name string) error {
+	for _, known := range []mix{mixBF16, mixQ8, mixQ4} {
+		if strings.EqualFold(name, known.name) {
+			*m = known
+			return nil
 		}
 	}
-	return shapes
+	return errors.New("want bf16, Q8_0 or Q4_K_M")
 }
 
-// matrixBytes is the size of all its matrices, in bf16.
-func (l llama) matrixBytes() (bytes int64) {
-	for _, shape := range l.shapes() {
-		if len(shape) == 2 {
-			bytes += 2 * int64(shape[0]) * int64(shape[1])
+// A llama is the sizes of a model, and the types of its weights. It has no vocabulary, and
+// so no end token: every request runs to its limit.
+type llama struct {
+	mix
+	layers, hidden, inner, qHeads, kvHeads, vocabulary int
+}
+
+func newLlama(m mix, small bool) llama {
+	if small {
+		return llama{mix: m, layers: 2, hidden: 256, inner: 256, qHeads: 8, kvHeads: 2, vocabulary: 512}
+	}
+	return llama{mix: m, layers: 32, hidden: 4096, inner: 14336, qHeads: 32, kvHeads: 8, vocabulary: 128256} // Llama 3 8B
+}
+
+func (l llama) metadata() gguf.Metadata {
+	return gguf.Metadata{
+		"general.architecture": "llama", "general.file_type": l.fileType, "general.quantization_version": uint32(2),
+		"llama.block_count": uint32(l.layers), "llama.context_length": uint32(8192), "llama.vocab_size": uint32(l.vocabulary),
+		"llama.embedding_length": uint32(l.hidden), "llama.feed_forward_length": uint32(l.inner),
+		"llama.attention.head_count": uint32(l.qHeads), "llama.attention.head_count_kv": uint32(l.kvHeads),
+		"llama.attention.layer_norm_rms_epsilon": float32(1e-5), "llama.rope.freq_base": float32(5e5),
+		"tokenizer.ggml.model": "none",
+	}
+}
+
+// tensors lists them without their data, the embeddings first.
+func (l llama) tensors() (tensors []gguf.Entry) {
+	add := func(module string, c codec.Codec, shape ...int) {
+		tensors = append(tensors, gguf.Entry{Name: module + ".weight", Codec: c, Shape: shape})
+	}
+	add("token_embd", l.usual, l.vocabulary, l.hidden)
+	kv, eighth := l.hidden/l.qHeads*l.kvHeads, l.layers/8
+	for layer := range l.layers {
+		block, varying := fmt.Sprintf("blk.%d.", layer), l.usual
+		if layer < eighth || layer >= 7*l.layers/8 || (layer-eighth)%3 == 2 { // as llama-quantize chooses
+			varying = l.sensitive
+		}
+		add(block+"attn_norm", codec.F32, l.hidden)
+		add(block+"attn_q", l.usual, l.hidden, l.hidden)
+		add(block+"attn_k", l.usual, kv, l.hidden)
+		add(block+"attn_v", varying, kv, l.hidden)
+		add(block+"attn_output", l.usual, l.hidden, l.hidden)
+		add(block+"ffn_norm", codec.F32, l.hidden)
+		add(block+"ffn_gate", l.usual, l.inner, l.hidden)
+		add(block+"ffn_up", l.usual, l.inner, l.hidden)
+		add(block+"ffn_down", varying, l.hidden, l.inner)
+	}
+	add("output_norm", codec.F32, l.hidden)
+	add("output", l.sensitive, l.vocabulary, l.hidden)
+	return tensors
+}
+
+func matrixBytes(tensors []gguf.Entry) (bytes int64) {
+	for _, t := range tensors {
+		if len(t.Shape) == 2 {
+			bytes += t.Codec.Bytes(t.Shape[0] * t.Shape[1])
 		}
 	}
 	return bytes
@@ -66,49 +107,71 @@ func (l llama) matrixBytes() (bytes int64) {
 
 // within drops layers until the weights leave a fifth of the memory free, or one is left.
 func (l llama) within(memory int64) llama {
-	for l.Layers > 1 && l.matrixBytes() > memory/5*4 {
-		l.Layers--
+	for l.layers > 1 && matrixBytes(l.tensors()) > memory/5*4 {
+		l.layers--
 	}
 	return l
 }
 
-// write saves the model with random weights. Drawing billions would take
-// minutes, so matrices are made of pieces of one random pool.
-func (l llama) write(ctx context.Context, folder string) error {
-	const pieceBytes = 1 << 20
+// write saves the model as a GGUF file of random weights. Drawing billions would take
+// minutes, so matrices are made of stretches of one random pool for each codec.
+func (l llama) write(ctx context.Context, path string) error {
+	const stretch = 1 << 20 // weights
 	random := rand.New(rand.NewPCG(1, 1))
-	var pool []byte
-	for range pieceBytes {
-		weight := float32(random.NormFloat64() / math.Sqrt(float64(l.Hidden)))
-		pool = binary.LittleEndian.AppendUint16(pool, uint16(math.Float32bits(weight)>>16))
+	pools := map[codec.Codec][]byte{}
+	for _, c := range []codec.Codec{l.usual, l.sensitive} {
+		pools[c] = randomWeights(random, c, 2*stretch, 1/math.Sqrt(float64(l.hidden)))
 	}
 
-	var entries []safetensors.Entry
-	for module, shape := range l.shapes() {
-		name := module + ".weight"
-		if len(shape) == 1 {
-			entries = append(entries, safetensors.Floats(name, slices.Repeat([]float32{1}, shape[0]), shape...))
-			continue
-		}
-		entries = append(entries, safetensors.Entry{Name: name, Type: safetensors.BF16, Shape: shape, Data: func(w io.Writer) error {
-			for left := 2 * shape[0] * shape[1]; left > 0; left -= pieceBytes {
-				_, err := w.Write(pool[2*random.IntN(pieceBytes/2):][:min(left, pieceBytes)])
+	tensors := l.tensors()
+	for i, t := range tensors {
+		tensors[i].Data = func(w io.Writer) error {
+			if len(t.Shape) == 1 {
+				return binary.Write(w, binary.LittleEndian, slices.Repeat([]float32{1}, t.Shape[0]))
+			}
+			for left := t.Shape[0] * t.Shape[1]; left > 0; left -= stretch {
+				start := t.Codec.Bytes(random.IntN(stretch)) // of a whole block
+				_, err := w.Write(pools[t.Codec][start:][:t.Codec.Bytes(min(left, stretch))])
 				if err != nil {
 					return err
 				}
 			}
 			return ctx.Err()
-		}})
+		}
 	}
 
-	err := os.MkdirAll(folder, 0o777)
+	// Not atomicfile, which would wait until all of it is on the disk.
+	file, err := os.Create(path)
 	if err != nil {
 		return err
 	}
-	// Not safetensors.Save, which would wait until all of it is on the disk.
-	file, err := os.Create(filepath.Join(folder, "model.safetensors"))
-	if err != nil {
-		return err
+	return errors.Join(gguf.Write(file, l.metadata(), tensors...), file.Close())
+}
+
+// randomWeights returns the blocks of n weights with a mean near 0 and that deviation.
+func randomWeights(random *rand.Rand, c codec.Codec, n int, deviation float64) []byte {
+	// The deviations of evenly drawn codes of 4, 6 and 8 bits, and the root mean square of Q4_K's scales.
+	const of4, of6, of8, ofScales = 4.61, 18.5, 73.9, 36.5
+	putHalf := func(at []byte, x float64) { binary.LittleEndian.PutUint16(at, floats.F16(float32(x))) }
+	data := make([]byte, c.Bytes(n))
+	for i := range data {
+		data[i] = byte(random.Uint32())
 	}
-	return errors.Join(safetensors.Write(file, nil, entries...), file.Close(), writeJSON(filepath.Join(folder, "config.json"), l))
+	for block := range slices.Chunk(data, c.Definition().BlockBytes) {
+		switch c {
+		case codec.Q8_0:
+			putHalf(block, deviation/of8)
+		case codec.Q6_K:
+			putHalf(block[208:], deviation/of6/of8)
+		case codec.Q4_K: // each offset equals its scale, and their factors centre the codes
+			putHalf(block, deviation/of4/ofScales)
+			putHalf(block[2:], 7.5*deviation/of4/ofScales)
+			for i := range 4 {
+				block[8+i], block[12+i] = block[4+i], block[12+i]&15*17
+			}
+		default:
+			binary.LittleEndian.PutUint16(block, floats.BF16(float32(random.NormFloat64()*deviation)))
+		}
+	}
+	return data
 }
