@@ -99,14 +99,10 @@ type Generator struct {
 
 var errClosed = fmt.Errorf("%w: the generator", engine.ErrClosed)
 
-// NewGenerator allocates a cache and activations for the model. Close the generator before the model.
-func (m *Model) NewGenerator(config GeneratorConfig) (*Generator, error) {
-	n := m.network
-	if err := n.Err(); err != nil {
-		return nil, err
-	}
+// pool checks the config, and returns that of its cache.
+func (config GeneratorConfig) pool(n *network.Network) (paged.Config, error) {
 	if config.StepTokens < 0 || config.StepTokens > maxStepTokens {
-		return nil, fmt.Errorf("%w: StepTokens is %d, want 0 to %d", engine.ErrInvalid, config.StepTokens, maxStepTokens)
+		return paged.Config{}, fmt.Errorf("%w: StepTokens is %d, want 0 to %d", engine.ErrInvalid, config.StepTokens, maxStepTokens)
 	}
 	pool := paged.Config{
 		Layers: n.Layers, KVHeads: n.Heads.KV, HeadDim: n.Heads.Dim, Windows: n.Windows,
@@ -115,6 +111,23 @@ func (m *Model) NewGenerator(config GeneratorConfig) (*Generator, error) {
 	}
 	if pool.Blocks == 0 && pool.Bytes == 0 {
 		pool.Blocks = kernel.CeilDiv(defaultCacheTokens, max(pool.BlockSize, 1))
+	}
+	return pool, nil
+}
+
+// NewGenerator allocates a cache and activations for the model, or returns a [*MemoryError]
+// if they would not fit. Close the generator before the model.
+func (m *Model) NewGenerator(config GeneratorConfig) (*Generator, error) {
+	n := m.network
+	if err := n.Err(); err != nil {
+		return nil, err
+	}
+	pool, err := config.pool(n)
+	if err == nil && !m.overcommit {
+		err = checkFit(n, 0, config)
+	}
+	if err != nil {
+		return nil, err
 	}
 	cache, err := paged.New(n.Device, pool)
 	if err != nil {

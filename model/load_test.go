@@ -195,8 +195,6 @@ func TestBadWeights(t *testing.T) {
 	dir := variant(t, "llama", nil)
 	replaceTensor(t, dir, name, stored{safetensors.I8, []int{16, 24}, make([]byte, 16*24)})
 	checkRefused(t, dir, model.ErrUnsupported, name+" is I8")
-	replaceTensor(t, dir, name, stored{safetensors.F32, []int{16, 24}, make([]byte, 4*16*24)})
-	checkRefused(t, dir, model.ErrUnsupported, "want one type")
 
 	path := filepath.Join(dir, "model.safetensors")
 	rewrite(t, path, func(data []byte) []byte { return data[:len(data)-100] })

@@ -8,9 +8,10 @@ package model
 
 import (
 	"context"
+	"fmt"
 
-	"github.com/vkattn/vkattn/attention"
 	"github.com/vkattn/vkattn/engine"
+	"github.com/vkattn/vkattn/internal/codec"
 	"github.com/vkattn/vkattn/internal/hfconfig"
 	"github.com/vkattn/vkattn/model/internal/network"
 	"github.com/vkattn/vkattn/model/internal/source"
@@ -27,7 +28,10 @@ var (
 )
 
 // A Model is a network's weights on a device. Goroutines and generators may share it.
-type Model struct{ network *network.Network }
+type Model struct {
+	network    *network.Network
+	overcommit bool
+}
 
 // Info describes a model. It is plain data.
 type Info struct {
@@ -42,25 +46,36 @@ type Info struct {
 	Identity string
 }
 
-// Options adjust [Load]. The zero value is ready to use. It is plain data.
-type Options struct {
-	// Precision says when prompts may be multiplied in f16, on a GPU's cooperative
-	// matrices. Activations are f32, so only [attention.Half] allows it.
-	Precision attention.Precision
-}
-
-// Load reads a GGUF file, single or split, or a folder with a config.json and
-// safetensors weights, as transformers saves it. Matrices keep their stored type,
-// and stream through a few megabytes of host memory.
+// Load reads a GGUF file, single or split, or a folder with a config.json and safetensors
+// weights, as transformers saves it. Matrices keep their stored type unless they are to
+// be quantized, and stream through a few megabytes of host memory.
+//
+// Before it allocates, it finds every tensor, and returns a [*MemoryError] if the model would not fit.
 func Load(ctx context.Context, dev *engine.Device, path string, o Options) (*Model, error) {
 	if err := dev.Err(); err != nil {
 		return nil, err
 	}
-	n, err := network.Load(ctx, dev, source.At(path), o.Precision)
+	if o.Quantize != 0 && !codec.Codec(o.Quantize).Quantizes() {
+		return nil, fmt.Errorf("%w: Quantize is %d, want 0, Q8_0 or Q4_0", engine.ErrInvalid, o.Quantize)
+	}
+	if o.Generator.Blocks == 0 && o.Generator.Bytes == 0 {
+		o.Generator.Blocks = 1
+	}
+	options := network.Options{Precision: o.Precision, Quantize: codec.Codec(o.Quantize)}
+	options.Admit = func(outline *network.Network) error {
+		if o.Overcommit {
+			return nil
+		}
+		return checkFit(outline, outline.WeightBytes, o.Generator)
+	}
+	if o.Progress != nil {
+		options.Progress = o.Progress.Loaded
+	}
+	n, err := network.Load(ctx, dev, source.At(path), options)
 	if err != nil {
 		return nil, err
 	}
-	return &Model{n}, nil
+	return &Model{network: n, overcommit: o.Overcommit}, nil
 }
 
 // Info describes the model.

@@ -49,12 +49,12 @@ func New(dev *engine.Device, config Config) (*Cache, error) {
 }
 
 func (c *Cache) allocate() error {
-	var total float64 // the largest shapes pass an int64
-	for _, layer := range c.storing {
-		total += float64(c.groups[c.groupOf[layer]].Blocks) * float64(c.config.format(layer).BlockBytes())
+	_, total, err := c.config.Size()
+	if err != nil {
+		return err
 	}
-	if memory := c.dev.Info().Memory; total > float64(memory) {
-		return fmt.Errorf("%w: the cache takes %.0f bytes, and the device has %d", engine.ErrOutOfMemory, total, memory)
+	if memory := c.dev.Info().Memory; total > memory {
+		return fmt.Errorf("%w: the cache takes %d bytes, and the device has %d", engine.ErrOutOfMemory, total, memory)
 	}
 	c.outside = make([]outsideWrites, len(c.groupOf))
 	for layer, g := range c.groupOf {
@@ -64,7 +64,7 @@ func (c *Cache) allocate() error {
 		}
 		store, err := kvstore.New(c.dev, c.config.format(layer), c.groups[g].Blocks)
 		if err != nil {
-			return fmt.Errorf("%w (layer %d of a cache of %.0f bytes)", err, layer, total)
+			return fmt.Errorf("%w (layer %d of a cache of %d bytes)", err, layer, total)
 		}
 		store.Watch(&c.outside[layer].memory)
 		c.stores = append(c.stores, store)
@@ -77,7 +77,6 @@ func (c *Cache) allocate() error {
 	if err := c.uploadCentres(context.Background()); err != nil {
 		return err
 	}
-	var err error
 	c.manager, err = blocks.New(c.config.BlockSize, c.groups)
 	if err != nil || c.config.HostBytes == 0 {
 		return translate(err)

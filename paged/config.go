@@ -116,6 +116,20 @@ func (c Config) window(layer int) int {
 	return c.Windows[c.source(layer)]
 }
 
+// Size checks the config as [New] does, and returns the Blocks and the device memory of such a cache.
+func (c Config) Size() (blocks int, bytes int64, err error) {
+	c, err = c.resolve()
+	if err != nil {
+		return 0, 0, err
+	}
+	groups, groupOf := c.groups()
+	var total float64 // the largest shapes pass an int64
+	for _, layer := range c.storing() {
+		total += float64(groups[groupOf[layer]].Blocks) * float64(c.format(layer).BlockBytes())
+	}
+	return c.Blocks, int64(min(total, 1<<62)), nil
+}
+
 // resolve checks c and returns it with the defaults filled and Bytes turned into Blocks.
 func (c Config) resolve() (Config, error) {
 	c = c.clone()

@@ -25,9 +25,28 @@ type activations struct {
 	all []*engine.Tensor
 }
 
-// newActivations makes room for passes of that many tokens and rows of logits.
-func (n *Network) newActivations(tokens, logitRows int) (*activations, error) {
-	var most widths
+// attentionScratch is the most that attention takes for its partial results.
+const attentionScratch = 64 << 20
+
+// largestPass returns the most tokens and rows of logits in a pass of a runner, whose cache holds poolTokens.
+func (n *Network) largestPass(poolTokens, stepTokens, logitRows int) (tokens, rows int) {
+	tokens = stepTokens
+	if n.encoder != nil {
+		tokens = max(tokens, n.Context) // it takes a prompt whole
+	}
+	tokens = min(tokens, poolTokens) // a larger step cannot be opened
+	return tokens, min(logitRows, stepTokens, tokens)
+}
+
+// ScratchBytes returns what a [Runner] needs on the device, beside its cache.
+func (n *Network) ScratchBytes(poolTokens, stepTokens, logitRows int) int64 {
+	tokens, rows := n.largestPass(poolTokens, stepTokens, logitRows)
+	w := n.widest()
+	values := tokens*(n.Hidden+w.wide+w.mixed+w.q+w.k+w.v) + rows*(n.Hidden+n.Vocabulary)
+	return 4*int64(values) + attentionScratch
+}
+
+func (n *Network) widest() (most widths) {
 	for _, s := range []*stack{n.encoder, n.decoder} {
 		if s == nil {
 			continue
@@ -37,8 +56,12 @@ func (n *Network) newActivations(tokens, logitRows int) (*activations, error) {
 			most = widths{max(most.wide, w.wide), max(most.mixed, w.mixed), max(most.q, w.q), max(most.k, w.k), max(most.v, w.v)}
 		}
 	}
+	return most
+}
 
-	a := &activations{}
+// newActivations makes room for passes of that many tokens and rows of logits.
+func (n *Network) newActivations(tokens, logitRows int) (*activations, error) {
+	a, most := &activations{}, n.widest()
 	var err error
 	allocate := func(rows, width int) (t *engine.Tensor) {
 		if err == nil && width > 0 {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/vkattn/vkattn/attention"
 	"github.com/vkattn/vkattn/engine"
+	"github.com/vkattn/vkattn/internal/codec"
 	"github.com/vkattn/vkattn/internal/family"
 	"github.com/vkattn/vkattn/internal/hfconfig"
 	"github.com/vkattn/vkattn/internal/ops"
@@ -22,11 +23,16 @@ const compareBytes = 1 << 20
 // A loader moves a checkpoint's weights to a device. Its first error sticks, and
 // makes later calls do nothing.
 type loader struct {
+	Options
 	ctx        context.Context
 	checkpoint *checkpoint
 	uploader   ops.Uploader
-	precision  attention.Precision
 	err        error
+	// sizing makes it find and count every tensor, and allocate none.
+	sizing bool
+
+	bytes, total int64 // on the device so far, and in the end
+	elements     int64 // of the matrices
 
 	tensors []*engine.Tensor // all that it made
 	sums    tensorSums
@@ -71,6 +77,10 @@ func (l *loader) finiteFloats(name string, shape ...int) []float32 {
 }
 
 func (l *loader) upload(values []float32, shape ...int) (t *engine.Tensor) {
+	l.bytes += 4 * int64(len(values))
+	if l.sizing {
+		return nil
+	}
 	if l.err == nil {
 		t, l.err = l.uploader.Device.NewTensor(engine.F32, shape...)
 	}
@@ -88,7 +98,7 @@ func (l *loader) gains(module string) *engine.Tensor {
 }
 
 func (l *loader) relativeBias(bias family.RelativeBias, heads int) *engine.Tensor {
-	if bias.Module != "" && l.relativeBiases[bias.Module] == nil {
+	if _, loaded := l.relativeBiases[bias.Module]; bias.Module != "" && !loaded {
 		l.relativeBiases[bias.Module] = l.upload(l.finiteFloats(bias.Module+".weight", bias.Buckets, heads), bias.Buckets, heads)
 	}
 	return l.relativeBiases[bias.Module]
@@ -104,7 +114,7 @@ func (l *loader) table(table family.Table) ops.Matrix {
 			return other.matrix
 		}
 	}
-	matrix := l.matrix(d.Hidden, fusion{projections: []projection{{family.Linear{Module: module}, d.Vocabulary}}})
+	matrix := l.linear(ops.Linear{}, d.Hidden, projection{family.Linear{Module: module}, d.Vocabulary}).Matrix
 	l.tables = append(l.tables, loadedTable{module, stored, matrix})
 	return matrix
 }
@@ -127,74 +137,70 @@ func (l *loader) equal(a, b source.Tensor) bool {
 	return true
 }
 
-// A projection is a linear of the diagram, and the number of its rows.
-type projection struct {
-	family.Linear
-	rows int
-}
-
-// A fusion stacks the rows of projections that read the same input.
-type fusion struct {
-	projections []projection
-	alternate   bool // they give a row each in turn
-}
-
-func (f fusion) rows() (total int) {
-	for _, p := range f.projections {
-		total += p.rows
-	}
-	return total
-}
-
-// locate returns the projection and the row in it that make a row of the fusion,
-// and how many rows follow on from there.
-func (f fusion) locate(row int) (index, at, following int) {
-	if f.alternate {
-		return row % len(f.projections), row / len(f.projections), 1
-	}
-	for row >= f.projections[index].rows {
-		row -= f.projections[index].rows
-		index++
-	}
-	return index, row, f.projections[index].rows - row
-}
-
 // linear completes a layer with the weights of projections from that many columns.
 func (l *loader) linear(layer ops.Linear, columns int, projections ...projection) *ops.Linear {
-	f := fusion{projections, layer.Gated}
-	layer.Matrix = l.matrix(columns, f)
+	f, stored := fusion{projections, layer.Gated}, l.matrices(columns, projections)
+	if l.err == nil && layer.Gated && stored[0].Codec() != stored[1].Codec() { // their rows cannot alternate
+		layer.Gated = false
+		gate := l.linear(layer, columns, projections[0])
+		return l.linear(ops.Linear{Gains: layer.Gains, Gate: gate}, columns, projections[1])
+	}
+	layer.Matrix = l.matrix(f, stored)
 	layer.Biases = l.biases(f)
 	return &layer
 }
 
-// matrix loads the weights of a fusion, in their stored type.
-func (l *loader) matrix(columns int, f fusion) (m ops.Matrix) {
-	stored := make([]source.Tensor, len(f.projections))
-	for i, p := range f.projections {
+// matrices finds the weights of projections, in the codecs that the device will hold.
+func (l *loader) matrices(columns int, projections []projection) []source.Tensor {
+	stored := make([]source.Tensor, len(projections))
+	for i, p := range projections {
 		stored[i] = l.find(p.Module+".weight", p.rows, columns)
-		if l.err == nil && stored[i].Codec() != stored[0].Codec() {
-			l.err = fmt.Errorf("%w: %s is %s and %s is %s, want one type for both",
-				hfconfig.ErrUnsupported, f.projections[0].Module, stored[0].Codec(), p.Module, stored[i].Codec())
+		switch {
+		case l.err != nil || l.Quantize == 0:
+		case slices.Contains(l.checkpoint.diagram.Output, p.Module):
+			stored[i] = source.Quantize(stored[i], codec.Q8_0)
+		default:
+			stored[i] = source.Quantize(stored[i], l.Quantize)
 		}
 	}
+	return stored
+}
+
+// matrix loads the weights of a fusion. Neighbours of one codec share their memory, and so their dispatches.
+func (l *loader) matrix(f fusion, stored []source.Tensor) ops.Matrix {
 	if l.err != nil {
-		return m
+		return ops.Matrix{}
 	}
-	rowBytes := int(stored[0].Codec().Bytes(columns))
-	m, l.err = l.uploader.Matrix(l.ctx, stored[0].Codec(), f.rows(), columns, func(row int, data []byte) error {
-		for len(data) > 0 {
-			index, at, following := f.locate(row)
-			rows := min(following, len(data)/rowBytes)
-			if err := stored[index].ReadRows(at, data[:rows*rowBytes]); err != nil {
-				return err
-			}
-			l.sums.addRows(f.projections[index].Module, at, rowBytes, data[:rows*rowBytes])
-			row, data = row+rows, data[rows*rowBytes:]
+	c, columns := stored[0].Codec(), stored[0].Shape()[1]
+	if other := slices.IndexFunc(stored, func(t source.Tensor) bool { return t.Codec() != c }); other > 0 {
+		first, rest := fusion{projections: f.projections[:other]}, fusion{projections: f.projections[other:]}
+		return ops.Stack(l.matrix(first, stored[:other]), l.matrix(rest, stored[other:]))
+	}
+	l.elements += int64(f.rows()) * int64(columns)
+	if l.sizing {
+		l.bytes += int64(f.rows()) * c.RowBytes(columns)
+		return ops.Matrix{Codec: c, Rows: f.rows(), Columns: columns}
+	}
+
+	rowBytes := int(c.Bytes(columns))
+	var m ops.Matrix
+	m, l.err = l.uploader.Matrix(l.ctx, c, f.rows(), columns, func(row int, data []byte) error {
+		err := f.read(stored, row, rowBytes, data)
+		for s := range f.stretches(row, rowBytes, data) {
+			l.sums.addRows(f.projections[s.index].Module, s.first, rowBytes, s.data)
 		}
-		return nil
+		l.report() // of the rows before these, which have arrived
+		l.bytes += int64(len(data)/rowBytes) * c.RowBytes(columns)
+		return err
 	})
 	l.tensors = append(l.tensors, m.Parts...)
 	return m
+}
+
+func (l *loader) report() {
+	if l.Progress != nil {
+		l.Progress(l.bytes, l.total)
+	}
 }
 
 // biases loads those of a fusion, with zeros for a projection that has none.
@@ -230,9 +236,9 @@ type attentionKind struct {
 }
 
 func (l *loader) attention(k attentionKind) *attention.Attention {
-	if l.err == nil && l.attentions[k] == nil {
+	if l.err == nil && !l.sizing && l.attentions[k] == nil {
 		l.attentions[k], l.err = attention.New(l.uploader.Device, attention.Config{
-			QHeads: k.heads.Query, KVHeads: k.heads.KV, HeadDim: k.heads.Dim, Scale: k.scale, Precision: l.precision,
+			QHeads: k.heads.Query, KVHeads: k.heads.KV, HeadDim: k.heads.Dim, Scale: k.scale, Precision: l.Precision,
 			Masking: k.masking, Window: k.window, Position: k.position, Relative: k.relative,
 		})
 	}

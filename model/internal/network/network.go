@@ -12,6 +12,7 @@ import (
 
 	"github.com/vkattn/vkattn/attention"
 	"github.com/vkattn/vkattn/engine"
+	"github.com/vkattn/vkattn/internal/codec"
 	"github.com/vkattn/vkattn/internal/family"
 	"github.com/vkattn/vkattn/internal/ops"
 	"github.com/vkattn/vkattn/model/internal/source"
@@ -20,8 +21,9 @@ import (
 // A Network is a model's weights on a device. Goroutines may share it.
 type Network struct {
 	*family.Diagram
-	Device      *engine.Device
-	WeightBytes int64
+	Device         *engine.Device
+	WeightBytes    int64
+	WeightElements int64 // of its matrices
 	// Identity differs for any other weights, or settings that change their results.
 	Identity string
 
@@ -35,8 +37,17 @@ type Network struct {
 	closed           atomic.Bool
 }
 
-// Load reads a model from a source. After an error the device holds nothing of it.
-func Load(ctx context.Context, dev *engine.Device, src source.Source, precision attention.Precision) (*Network, error) {
+// Options adjust [Load].
+type Options struct {
+	Precision attention.Precision
+	Quantize  codec.Codec // for matrices of floats, unless it is zero
+	// Admit may refuse the model before anything is allocated. Its network has only sizes.
+	Admit    func(outline *Network) error
+	Progress func(done, total int64) // may be nil
+}
+
+// Load reads a model from a source, once it has found every tensor. After an error the device holds nothing of it.
+func Load(ctx context.Context, dev *engine.Device, src source.Source, o Options) (*Network, error) {
 	config, generation, err := src.Configs()
 	if err != nil {
 		return nil, err
@@ -45,7 +56,7 @@ func Load(ctx context.Context, dev *engine.Device, src source.Source, precision 
 	if err != nil {
 		return nil, err
 	}
-	kernels, err := ops.NewChooser(dev, precision == attention.Half)
+	kernels, err := ops.NewChooser(dev, o.Precision == attention.Half)
 	if err != nil {
 		return nil, err
 	}
@@ -55,15 +66,29 @@ func Load(ctx context.Context, dev *engine.Device, src source.Source, precision 
 	}
 	defer func() { _ = weights.Close() }() // they were only read
 
-	l := &loader{
-		ctx: ctx, checkpoint: newCheckpoint(weights, diagram, config.Name()), uploader: ops.Uploader{Device: dev}, precision: precision,
-		sums: tensorSums{}, relativeBiases: map[string]*engine.Tensor{}, attentions: map[attentionKind]*attention.Attention{},
+	newLoader := func() *loader {
+		return &loader{
+			Options: o, ctx: ctx, checkpoint: newCheckpoint(weights, diagram, config.Name()), uploader: ops.Uploader{Device: dev},
+			sums: tensorSums{}, relativeBiases: map[string]*engine.Tensor{}, attentions: map[attentionKind]*attention.Attention{},
+		}
 	}
-	n := &Network{Diagram: diagram, Device: dev, kernels: kernels}
+	sizer, outline := newLoader(), &Network{Diagram: diagram, Device: dev}
+	sizer.sizing = true
+	outline.load(sizer)
+	if sizer.err != nil {
+		return nil, sizer.err
+	}
+	if err := o.Admit(outline); err != nil {
+		return nil, err
+	}
+
+	l, n := newLoader(), &Network{Diagram: diagram, Device: dev, kernels: kernels}
+	l.total = outline.WeightBytes
 	n.load(l)
 	if l.err != nil {
 		return nil, errors.Join(l.err, n.Close())
 	}
+	l.report()
 	n.unused, n.Identity = l.checkpoint.unused(), l.sums.identity(diagram)
 	return n, nil
 }
@@ -90,9 +115,7 @@ func (n *Network) load(l *loader) {
 		}
 	}
 	n.tensors, n.attentions = l.tensors, slices.Collect(maps.Values(l.attentions))
-	for _, t := range n.tensors {
-		n.WeightBytes += t.Bytes()
-	}
+	n.WeightBytes, n.WeightElements = l.bytes, l.elements
 }
 
 // Warning joins the warnings of the files and of the kernels so far, each once.

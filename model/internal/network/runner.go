@@ -51,13 +51,9 @@ type pendingToken struct{ extent, row int }
 // NewRunner allocates the activations for steps of up to stepTokens tokens, of
 // which logitRows need logits.
 func (n *Network) NewRunner(cache *paged.Cache, stepTokens, logitRows int) (*Runner, error) {
-	tokens := stepTokens
-	if n.encoder != nil {
-		tokens = max(tokens, n.Context) // it takes a prompt whole
-	}
 	pool := cache.Config()
-	tokens = min(tokens, pool.Blocks*pool.BlockSize) // a larger step cannot be opened
-	a, err := n.newActivations(tokens, min(logitRows, stepTokens, tokens))
+	tokens, logitRows := n.largestPass(pool.Blocks*pool.BlockSize, stepTokens, logitRows)
+	a, err := n.newActivations(tokens, logitRows)
 	if err != nil {
 		return nil, fmt.Errorf("activations for %d tokens at a time: %w", tokens, err)
 	}

@@ -41,6 +41,7 @@ type Tensor interface {
 	// Shape lists the slowest dimension first.
 	Shape() []int
 	// ReadRows fills data with whole rows of a matrix as they are stored, starting at row first.
+	// Goroutines may call it at once.
 	ReadRows(first int, data []byte) error
 	// Floats reads all of a small tensor as f32.
 	Floats() ([]float32, error)

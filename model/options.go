@@ -1,0 +1,66 @@
+package model
+
+import (
+	"fmt"
+
+	"github.com/vkattn/vkattn/attention"
+	"github.com/vkattn/vkattn/engine"
+	"github.com/vkattn/vkattn/internal/codec"
+)
+
+// Options adjust [Load]. The zero value is ready to use. It is plain data.
+type Options struct {
+	// Precision says when prompts may be multiplied in f16, on a GPU's cooperative
+	// matrices. Activations are f32, so only [attention.Half] allows it.
+	Precision attention.Precision
+	// Quantize rounds f32, f16 and bf16 matrices as they load. The output layer, which suffers
+	// most, gets [Q8_0] in either case. A matrix whose rows are no multiple of 32 stays as it is.
+	Quantize Quantization
+
+	// Generator is the one that the weights must leave room for. Without Blocks or Bytes
+	// it stands for the least, of one block.
+	Generator GeneratorConfig
+	// Overcommit lets the model and its generators take more than the device has free.
+	// Some drivers then move memory to the host and back, slowly, and others fail.
+	Overcommit bool
+
+	Progress Progress // may be nil
+}
+
+// Progress hears how many bytes of the weights are on the device, on the goroutine of [Load].
+// In the first call done is 0, and in the last it is total.
+type Progress interface {
+	Loaded(done, total int64)
+}
+
+// ProgressFunc makes a function a [Progress].
+type ProgressFunc func(done, total int64)
+
+// Loaded calls f.
+func (f ProgressFunc) Loaded(done, total int64) { f(done, total) }
+
+// A Quantization is a type that weights can be rounded to as they load. Zero leaves them as they are.
+type Quantization uint8
+
+// The quantizations, whose blocks are those of GGUF.
+const (
+	Q8_0 = Quantization(codec.Q8_0) // 8.5 bits a weight
+	Q4_0 = Quantization(codec.Q4_0) // 4.5 bits a weight
+)
+
+// ParseQuantization reads "q8_0" or "q4_0", in either case.
+func ParseQuantization(name string) (Quantization, error) {
+	c := codec.Named(name)
+	if !c.Quantizes() {
+		return 0, fmt.Errorf("%w: weights cannot be quantized to %q, want %s", engine.ErrInvalid, name, codec.Names(codec.Codec.Quantizes))
+	}
+	return Quantization(c), nil
+}
+
+// String returns the name in lower case.
+func (q Quantization) String() string {
+	if q == 0 {
+		return "none"
+	}
+	return codec.Codec(q).String()
+}
