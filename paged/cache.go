@@ -49,10 +49,7 @@ func New(dev *engine.Device, config Config) (*Cache, error) {
 }
 
 func (c *Cache) allocate() error {
-	_, total, err := c.config.Size()
-	if err != nil {
-		return err
-	}
+	total := c.config.deviceBytes()
 	if memory := c.dev.Info().Memory; total > memory {
 		return fmt.Errorf("%w: the cache takes %d bytes, and the device has %d", engine.ErrOutOfMemory, total, memory)
 	}
@@ -77,6 +74,7 @@ func (c *Cache) allocate() error {
 	if err := c.uploadCentres(context.Background()); err != nil {
 		return err
 	}
+	var err error
 	c.manager, err = blocks.New(c.config.BlockSize, c.groups)
 	if err != nil || c.config.HostBytes == 0 {
 		return translate(err)

@@ -122,12 +122,17 @@ func (c Config) Size() (blocks int, bytes int64, err error) {
 	if err != nil {
 		return 0, 0, err
 	}
+	return c.Blocks, c.deviceBytes(), nil
+}
+
+// deviceBytes needs a resolved config.
+func (c Config) deviceBytes() int64 {
 	groups, groupOf := c.groups()
 	var total float64 // the largest shapes pass an int64
 	for _, layer := range c.storing() {
 		total += float64(groups[groupOf[layer]].Blocks) * float64(c.format(layer).BlockBytes())
 	}
-	return c.Blocks, int64(min(total, 1<<62)), nil
+	return int64(min(total, 1<<62))
 }
 
 // resolve checks c and returns it with the defaults filled and Bytes turned into Blocks.

@@ -11,13 +11,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/vkattn/vkattn/internal/kernel"
 	"github.com/vkattn/vkattn/model"
 	"github.com/vkattn/vkattn/model/tokenizer"
 )
-
-// mostCacheTokens is how large the cache grows for the sake of a batch. Beyond it, requests take turns.
-const mostCacheTokens = 16384
 
 type generateFlags struct {
 	modelFlags
@@ -112,7 +108,7 @@ func (f *generateFlags) run(ctx context.Context, inv *invocation) (err error) {
 	if err != nil {
 		return err
 	}
-	g, err := m.NewGenerator(model.GeneratorConfig{CacheType: f.cacheType, BlockSize: f.blockSize, Blocks: f.blocks(m.Info(), requests)})
+	g, err := m.NewGenerator(model.GeneratorConfig{CacheType: f.cacheType, BlockSize: f.blockSize, Blocks: f.poolBlocks(inv, m, requests)})
 	if err != nil {
 		return err
 	}
@@ -160,18 +156,6 @@ func (f *generateFlags) requests(words *tokenizer.Tokenizer) (requests []model.R
 		requests = append(requests, request)
 	}
 	return requests, nil
-}
-
-// blocks returns a pool that fits the requests together, or at least the largest.
-func (f *generateFlags) blocks(info model.Info, requests []model.Request) int {
-	all, largest := 0, 0
-	for _, r := range requests {
-		// Each beam may copy the prompt's last block.
-		own := kernel.CeilDiv(min(r.MaxTokens, info.Context), f.blockSize) + 1
-		need := kernel.CeilDiv(min(len(r.Prompt), info.Context), f.blockSize) + max(r.Beams, 1)*own
-		all, largest = all+need, max(largest, need)
-	}
-	return max(largest, min(all, mostCacheTokens/f.blockSize))
 }
 
 // read takes in a request's tokens, and writes their text to live as it comes:

@@ -11,6 +11,7 @@ import (
 
 	"github.com/vkattn/vkattn/attention"
 	"github.com/vkattn/vkattn/engine"
+	"github.com/vkattn/vkattn/internal/kernel"
 	"github.com/vkattn/vkattn/model"
 	"github.com/vkattn/vkattn/model/hub"
 )
@@ -19,21 +20,28 @@ const defaultModel = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 // modelFlags are the choices that generate and perplexity share.
 type modelFlags struct {
-	name      string
-	cacheType engine.DType
-	blockSize int
-	half      bool
+	name       string
+	cacheType  engine.DType
+	blockSize  int
+	half       bool
+	quantize   model.Quantization
+	overcommit bool
 }
 
 func (f *modelFlags) declare(flags *flag.FlagSet, halfByDefault bool) {
 	f.cacheType, f.blockSize = engine.F16, 64
-	flags.StringVar(&f.name, "model", defaultModel, "a Hugging Face id or a folder, as `ID|DIR`")
+	flags.StringVar(&f.name, "model", defaultModel, "the `MODEL`: a Hugging Face id, a folder, FILE.gguf, or OWNER/REPO:TYPE for a GGUF file on the hub")
 	cacheTypeFlag(flags, &f.cacheType, "f16")
 	countFlag(flags, &f.blockSize, "block-size", 1, mostBlockSize, "`N` tokens in a cache block (default: 64)")
 	flags.BoolVar(&f.half, "half", halfByDefault, "multiply prompts in f16 on a GPU that has matrix hardware; --half=false keeps f32")
+	flags.Func("quantize", "round 16- and 32-bit weights to `TYPE` as they load: q8_0 or q4_0", func(name string) (err error) {
+		f.quantize, err = model.ParseQuantization(name)
+		return err
+	})
+	flags.BoolVar(&f.overcommit, "overcommit", false, "go on even if the device has too little memory free; some drivers then page, slowly")
 }
 
-// resolve returns the model's folder, which it downloads if need be.
+// resolve returns the model's folder or file, which it downloads if need be.
 func (f *modelFlags) resolve(ctx context.Context, inv *invocation) (string, error) {
 	return hub.Resolve(ctx, f.name, hub.Options{
 		Progress: downloadProgress(inv.stderr),
@@ -56,13 +64,29 @@ func downloadProgress(w io.Writer) func(file string, done, total int64) {
 	}
 }
 
+// loadProgress prints a line as a large model starts to load, and then at most one a second.
+func loadProgress(w io.Writer) model.ProgressFunc {
+	var last time.Time
+	return func(done, total int64) {
+		if total >= 10<<20 && time.Since(last) >= time.Second {
+			last = time.Now()
+			fmt.Fprintf(w, "loading weights: %d%% of %s\n", 100*done/total, mebibytes(total))
+		}
+	}
+}
+
 // load returns a model that is freed with the invocation's device.
 func (f *modelFlags) load(ctx context.Context, inv *invocation, dir string) (*model.Model, error) {
 	dev, err := inv.openDevice()
 	if err != nil {
 		return nil, err
 	}
-	m, err := model.Load(ctx, dev, dir, f.options())
+	options := f.options()
+	options.Progress = loadProgress(inv.stderr)
+	m, err := model.Load(ctx, dev, dir, options)
+	if _, tooLarge := errors.AsType[*model.MemoryError](err); tooLarge {
+		return nil, fmt.Errorf("%w\n--quantize shrinks 16-bit weights as they load, and --overcommit tries anyway", err)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -80,10 +104,35 @@ func (inv *invocation) warnOfModel(m *model.Model) {
 }
 
 func (f *modelFlags) options() model.Options {
-	if f.half {
-		return model.Options{Precision: attention.Half}
+	o := model.Options{
+		Quantize: f.quantize, Overcommit: f.overcommit,
+		Generator: model.GeneratorConfig{CacheType: f.cacheType, BlockSize: f.blockSize},
 	}
-	return model.Options{}
+	if f.half {
+		o.Precision = attention.Half
+	}
+	return o
+}
+
+// poolBlocks sizes the cache from the memory that is free. It holds all the requests at
+// once if that leaves a tenth for other programs, and else they take turns.
+func (f *modelFlags) poolBlocks(inv *invocation, m *model.Model, requests []model.Request) int {
+	var all, largest, least int
+	for _, r := range requests {
+		prompt := kernel.CeilDiv(min(len(r.Prompt), m.Info().Context), f.blockSize)
+		own := kernel.CeilDiv(min(r.MaxTokens, m.Info().Context), f.blockSize) + 1 // each beam may copy the prompt's last block
+		need := prompt + max(r.Beams, 1)*own
+		all, largest, least = all+need, max(largest, need), max(least, prompt+max(r.Beams, 1))
+	}
+	room, _ := m.Room(f.options().Generator) // NewGenerator meets the same error
+	switch {
+	case largest <= room || f.overcommit:
+		return max(largest, min(all, room-room/10))
+	case least <= room:
+		inv.warnf("the device has room for a cache of %d tokens, so a request that grows beyond them will fail; a smaller --kv type holds more", room*f.blockSize)
+		return room
+	}
+	return least // NewGenerator says what would fit
 }
 
 func mebibytes(n int64) string { return fmt.Sprintf("%.1f MiB", float64(n)/(1<<20)) }
