@@ -9,6 +9,7 @@ import (
 
 	"github.com/vkattn/vkattn/engine"
 	"github.com/vkattn/vkattn/internal/blocks"
+	"github.com/vkattn/vkattn/internal/kvstore"
 )
 
 // Drop takes the tokens [from, to) out of the sequence, and moves the later ones down.
@@ -183,12 +184,14 @@ func (c *Cache) sideToTurn(rotations []Rotation) (blocks.Side, error) {
 	}
 	rotates, offsets := false, true
 	for _, layer := range c.storing {
-		r := rotationOf(rotations, layer)
-		if err := r.check(c.stores[layer].Format().KeyDim); err != nil {
+		r, format := rotationOf(rotations, layer), c.stores[layer].Format()
+		if err := r.check(format.KeyDim); err != nil {
 			return 0, fmt.Errorf("%w (layer %d)", err, layer)
 		}
 		if len(r.Freqs) > 0 {
-			rotates, offsets = true, offsets && r.Offsets
+			// Centres and static scales were found at true positions, which an offset leaves ever further behind.
+			calibrated := format.Centred || format.Scales == kvstore.StaticScales
+			rotates, offsets = true, offsets && r.Offsets && !calibrated
 		}
 	}
 	switch {

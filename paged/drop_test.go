@@ -98,19 +98,27 @@ func (r rotor) miss(seq *paged.Sequence, tags []int32) (worst float64) {
 	return worst
 }
 
+func everyType() []engine.DType {
+	types := []engine.DType{engine.KeysAndValues(engine.Int8, engine.Int4)}
+	for _, c := range codec.Where(codec.Codec.HoldsCache) {
+		types = append(types, engine.DType(c))
+	}
+	return types
+}
+
 // A thousand drops of one token leave the very bits that one drop of a thousand does,
 // and those are within two roundings of the truth.
 func TestRoundingDoesNotPileUp(t *testing.T) {
-	for _, c := range codec.Where(codec.Codec.HoldsCache) {
+	for _, cacheType := range everyType() {
 		for _, offsets := range []bool{false, true} {
-			t.Run(fmt.Sprint(c, " offsets ", offsets), func(t *testing.T) {
+			t.Run(fmt.Sprint(cacheType, " offsets ", offsets), func(t *testing.T) {
 				const head, tail = 3, 6
 				shifts := 1000
 				if testing.Short() {
 					shifts = 100
 				}
 				config := small(300)
-				config.Layers, config.Type = 1, engine.DType(c)
+				config.Layers, config.Type = 1, cacheType
 				r := newRotor(t, config, offsets)
 				tags := count(0, int32(head+shifts+tail))
 				stepwise := r.add(r.NewSequence(), tags...)
@@ -134,6 +142,21 @@ func TestRoundingDoesNotPileUp(t *testing.T) {
 				assert.Equal(t, offsets, stepwise.Offset() == int64(shifts), "the smaller side turns where it may")
 			})
 		}
+	}
+}
+
+func TestCalibratedKeysGetNoOffset(t *testing.T) {
+	centred, scaled := small(4), small(4)
+	centred.Type, centred.Layout = engine.Int8, paged.HDN
+	centred.KeyCentres = slices.Repeat([][]float32{slices.Repeat([]float32{0.5}, centred.KVHeads*centred.HeadDim)}, 2)
+	scaled.Scales = releasedScales
+	for _, config := range []paged.Config{centred, scaled} {
+		r, tags := newRotor(t, config, true), count(0, 16)
+		seq := r.add(r.NewSequence(), tags...)
+		oneRounding := r.miss(seq, tags)
+		r.drop(seq, 1, 4)
+		assert.Zero(t, seq.Offset())
+		assert.Less(t, r.miss(seq, slices.Delete(tags, 1, 4)), 2*oneRounding)
 	}
 }
 

@@ -44,6 +44,21 @@ func TestEvictedPrefixesComeBack(t *testing.T) {
 	assert.Zero(t, f.Match("", count(20, 32)).Len())
 }
 
+func TestEveryTypeComesBackBitForBit(t *testing.T) {
+	for _, cacheType := range everyType() {
+		config := mixed(2)
+		config.Type, config.HostBytes = cacheType, 1<<20
+		config.PerLayer[1] = paged.LayerConfig{Type: engine.E4M3}
+		r := newRotor(t, config, false)
+		seq := r.add(r.NewSequence(), count(0, 8)...)
+		want := r.saved(seq)
+		r.free(seq)
+		r.free(r.add(r.NewSequence(), count(20, 28)...))
+		assert.Equal(t, want, r.saved(r.Match("", count(0, 8))), cacheType)
+		assert.EqualValues(t, 4, r.Stats().Reloaded)
+	}
+}
+
 func TestAFullHostTierKeepsTheStartOfAPrefix(t *testing.T) {
 	f := tiered(t, 3, 2)
 	f.free(f.sequence(count(0, 12)...))

@@ -18,7 +18,8 @@ type Rotation struct {
 	Interleaved bool
 	// Offsets promises that whatever rotates the sequence's later keys and queries adds
 	// [Batch.Offset] to their positions, as the attention package does. A drop may then
-	// turn the tokens before the gap, if they are fewer than those after it.
+	// turn the tokens before the gap, if they are fewer than those after it and the cache has
+	// neither key centres nor static scales.
 	Offsets bool
 }
 

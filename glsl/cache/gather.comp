@@ -29,6 +29,6 @@ void main() {
 
     if (o < KEY_OCTETS)
         keyRowStore(keyRowSkip + token * keyRowStride + place.head * KEY_DIM + o * 8, KEY_DIM - o * 8, readKey(place, o));
-    if (o < VALUE_OCTETS)
+    if (!KEYS_ONLY && o < VALUE_OCTETS)
         valueRowStore(valueRowSkip + token * valueRowStride + place.head * VALUE_DIM + o * 8, VALUE_DIM - o * 8, readValue(place, o));
 }

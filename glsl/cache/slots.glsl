@@ -6,6 +6,8 @@
 
 #include "cache/store.glsl"
 
+layout(constant_id = 43) const bool KEYS_ONLY = false; // gather and scatter leave the values alone
+
 layout(binding = 0) restrict readonly buffer Slots { int slots[]; };
 
 // SLOT_PARAMETERS opens the push constants of each such kernel.

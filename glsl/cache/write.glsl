@@ -62,8 +62,11 @@ DEFINE_WRITE(value, placedValue, VALUE_CODEC, VALUE_LENGTH, VALUE_OCTETS, VALUE_
 
 // writeToken stores nothing unless `stored`. Call it in workgroup-uniform control flow.
 void writeToken(Place place, bool stored) {
-    uint keyWord = keyWrite(place, stored), valueWord = valueWrite(place, stored);
-    if (SCALES == DYNAMIC_SCALES && stored && teamLane() == 0) scales[scaleIndex(place)] = uvec2(keyWord, valueWord);
+    uint keyWord = keyWrite(place, stored), valueWord = 0;
+    if (!KEYS_ONLY) valueWord = valueWrite(place, stored);
+    if (SCALES != DYNAMIC_SCALES || !stored || teamLane() != 0) return;
+    if (KEYS_ONLY) scales[scaleIndex(place)].x = keyWord;
+    else scales[scaleIndex(place)] = uvec2(keyWord, valueWord);
 }
 
 #endif

@@ -41,6 +41,7 @@ type rowsSpec struct {
 	KeyType   engine.DType `glsl:"KEY_TYPE"`
 	ValueType engine.DType `glsl:"VALUE_TYPE"`
 	Aligned   bool         `glsl:"ROWS_ALIGNED"`
+	KeysOnly  bool         `glsl:"KEYS_ONLY"`
 }
 
 type (
@@ -63,7 +64,7 @@ func (scatterSpec) Module() kernel.Module  { return kernel.Module{Name: "scatter
 func (transferSpec) Module() kernel.Module { return kernel.Module{Name: "transfer"} }
 
 func (s *Store) rowsSpec(k, v Rows) rowsSpec {
-	return rowsSpec{s.geometry, moveWidth, k.Type, v.Type, k.Aligned() && v.Aligned()}
+	return rowsSpec{s.geometry, moveWidth, k.Type, v.Type, k.Aligned() && v.Aligned(), false}
 }
 
 func (s *Store) octets() int { return kernel.CeilDiv(max(s.format.KeyDim, s.format.ValueDim), Octet) }

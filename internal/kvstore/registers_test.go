@@ -10,7 +10,7 @@ import (
 	"github.com/vkattn/vkattn/internal/harness/enginetest"
 )
 
-// TestKernelsFitTheirRegisters compiles the scatter of a model's step, and runs nothing.
+// TestKernelsFitTheirRegisters compiles the scatter of a model's step and the turn of a drop, and runs nothing.
 func TestKernelsFitTheirRegisters(t *testing.T) {
 	dev := enginetest.Compiler(t)
 	for _, dim := range []int{64, 128, 256} {
@@ -24,6 +24,9 @@ func TestKernelsFitTheirRegisters(t *testing.T) {
 			f.BlockSize, f.Heads, f.KeyDim, f.ValueDim = 64, 8, dim, dim
 			s, rows := &Store{dev: dev, format: f, geometry: f.Geometry()}, Rows{Type: engine.F32, Stride: 8 * dim, Dim: dim}
 			enginetest.FitsRegisters(t, dev, s.scatterSpec(rows, rows, Rotary{Dim: dim}))
+			read, write := s.turnSpecs(s.turnRows(), Rotary{Dim: dim})
+			enginetest.FitsRegisters(t, dev, read)
+			enginetest.FitsRegisters(t, dev, write)
 		}
 	}
 }

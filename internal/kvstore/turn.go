@@ -3,16 +3,25 @@ package kvstore
 import "github.com/vkattn/vkattn/engine"
 
 // TurnBytes is the scratch memory that Turn needs for each token.
-func (s *Store) TurnBytes() int { return 4 * s.format.Heads * (s.format.KeyDim + s.format.ValueDim) }
+func (s *Store) TurnBytes() int { return s.turnRows().RowBytes() }
 
-// Turn records the rotation of the keys in slots. They pass through scratch as f32,
-// so it works for every codec.
+func (s *Store) turnRows() Rows {
+	return Rows{Type: engine.F32, Stride: s.format.Heads * s.format.KeyDim, Dim: s.format.KeyDim}
+}
+
+func (s *Store) turnSpecs(k Rows, rotary Rotary) (gatherSpec, scatterSpec) {
+	write := s.scatterSpec(k, k, rotary)
+	write.KeysOnly = true
+	return gatherSpec{write.rowsSpec}, write
+}
+
+// Turn records the rotation of the keys in slots, and leaves their values as they are.
+// The keys pass through scratch as plain f32, so every codec stores them as it does new ones.
 func (s *Store) Turn(rec *engine.Recording, slots engine.Range, rotation Rotation, scratch engine.Range) {
-	f, tokens := s.format, slots.Size()/slotBytes
-	k := Rows{Type: engine.F32, Stride: f.Heads * f.KeyDim, Dim: f.KeyDim}
-	v := Rows{Type: engine.F32, Stride: f.Heads * f.ValueDim, Dim: f.ValueDim}
-	k.Range = scratch.Sub(0, tokens*int64(k.RowBytes()))
-	v.Range = scratch.Sub(k.Range.Size(), tokens*int64(v.RowBytes()))
-	s.Gather(rec, slots, k, v)
-	s.Scatter(rec, slots, k, v, rotation)
+	k := s.turnRows()
+	k.Range = scratch
+	read, write := s.turnSpecs(k, rotation.Rotary)
+	// The kernels want rows of values bound too, and never touch them.
+	move(rec, s, read, movement{slots: slots, lanes: s.octets(), k: k, v: k})
+	move(rec, s, write, movement{slots: slots, lanes: write.Team, k: k, v: k, rotates: true, rotation: rotation})
 }
