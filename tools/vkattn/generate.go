@@ -6,7 +6,6 @@ import (
 	"flag"
 	"fmt"
 	"io"
-	"iter"
 	"strconv"
 	"strings"
 	"time"
@@ -17,40 +16,38 @@ import (
 
 type generateFlags struct {
 	modelFlags
+	requestFlags
 	prompts []prompt
-	chat    bool
-	request model.Request
 }
 
-// A prompt is text, or else ids.
+// A prompt is text, which may come from a file, or else ids.
 type prompt struct {
-	text string
-	ids  []int32
-}
-
-// A completion is one prompt's result.
-type completion struct {
-	PromptIDs []int32 `json:"prompt_ids"`
-	OutputIDs []int32 `json:"output_ids"`
-	Text      string  `json:"text"`
+	text, file string
+	ids        []int32
 }
 
 func setupGenerate(flags *flag.FlagSet) action {
-	f := &generateFlags{request: model.Request{MaxTokens: 64}}
+	f := &generateFlags{}
+	f.request.MaxTokens = 64
 	f.declare(flags, true)
+	f.declareRequest(flags)
 	flags.Func("prompt", "the `TEXT` to continue; may be repeated, and all run as one batch", func(text string) error {
 		if f.prompts = append(f.prompts, prompt{text: text}); text == "" {
 			return errors.New("the prompt is empty")
 		}
 		return nil
 	})
+	flags.Func("prompt-file", "a prompt from `FILE`, or from standard input for -; may be repeated", func(path string) error {
+		f.prompts = append(f.prompts, prompt{file: path})
+		if path == "" {
+			return errors.New("the name is empty")
+		}
+		return nil
+	})
 	flags.Func("prompt-ids", "a prompt as token ids, such as `1,2,3`; may be repeated, and needs no tokenizer", f.addIDs)
-	flags.BoolVar(&f.chat, "chat", false, "put each --prompt in the model's chat template, as a user's message")
+	flags.BoolVar(&f.request.Chat, "chat", false, "put each prompt in the model's chat template, as a user's message; --system implies it")
 	countFlag(flags, &f.request.MaxTokens, "max-tokens", 1, mostTokens, "stop after `N` new tokens (default: 64)")
 	countFlag(flags, &f.request.Beams, "beams", 1, 128, "search with `N` beams (default: greedy)")
-	numberFlag(flags, &f.request.Temperature, "temperature", notNegative, "sample at temperature `T` (default: greedy)")
-	numberFlag(flags, &f.request.TopP, "top-p", positive, "sample from the likeliest tokens that reach probability `P` (default: 1)")
-	flags.Uint64Var(&f.request.Seed, "seed", 0, "the seed `N` of the first prompt's draws; each further prompt adds 1")
 	return f.run
 }
 
@@ -70,24 +67,36 @@ func (f *generateFlags) addIDs(text string) error {
 	return nil
 }
 
-func (f *generateFlags) check(inv *invocation) error {
+// check also reads the files that the flags name.
+func (f *generateFlags) check(ctx context.Context, inv *invocation) error {
+	f.request.Chat = f.request.Chat || inv.given("system")
 	switch {
 	case len(f.prompts) == 0:
-		return usagef("give a --prompt or --prompt-ids")
-	case f.chat && !inv.given("prompt"):
-		return usagef("--chat needs a --prompt")
-	case f.request.TopP > 1:
-		return usagef("--top-p is %v, want at most 1", f.request.TopP)
-	case f.request.Beams > 1 && f.request.Temperature > 0:
-		return usagef("beam search does not sample; give --beams or --temperature")
-	case f.request.Temperature == 0 && inv.given("top-p", "seed"):
-		inv.warnf("--top-p and --seed are ignored without a --temperature above 0")
+		return usagef("give a --prompt, --prompt-file or --prompt-ids")
+	case f.request.Chat && !inv.given("prompt", "prompt-file"):
+		return usagef("--chat needs a --prompt or --prompt-file, and so does --system")
+	}
+	if err := f.checkRequest(ctx, inv); err != nil {
+		return err
+	}
+	for i, p := range f.prompts {
+		if p.file == "" {
+			continue
+		}
+		text, err := inv.readText(ctx, p.file)
+		if err != nil {
+			return fmt.Errorf("--prompt-file: %w", err)
+		}
+		if text == "" {
+			return fmt.Errorf("--prompt-file %s: the prompt is empty", p.file)
+		}
+		f.prompts[i].text = text
 	}
 	return nil
 }
 
 func (f *generateFlags) run(ctx context.Context, inv *invocation) (err error) {
-	if err := f.check(inv); err != nil {
+	if err := f.check(ctx, inv); err != nil {
 		return err
 	}
 	dir, err := f.resolve(ctx, inv)
@@ -99,7 +108,7 @@ func (f *generateFlags) run(ctx context.Context, inv *invocation) (err error) {
 		return err
 	}
 	words, err := tokenizer.Load(dir)
-	if err != nil && inv.given("prompt") {
+	if err != nil && inv.given("prompt", "prompt-file", "stop", "json-schema") {
 		return err
 	} else if err != nil {
 		inv.warnf("the output is ids without text: %v", err)
@@ -108,14 +117,20 @@ func (f *generateFlags) run(ctx context.Context, inv *invocation) (err error) {
 	if err != nil {
 		return err
 	}
-	g, err := m.NewGenerator(model.GeneratorConfig{CacheType: f.cacheType, BlockSize: f.blockSize, Blocks: f.poolBlocks(inv, m, requests)})
+	draft, err := f.loadDraft(ctx, inv, f.modelFlags)
+	if err != nil {
+		return err
+	}
+	g, err := m.NewGenerator(model.GeneratorConfig{
+		CacheType: f.cacheType, BlockSize: f.blockSize, Blocks: f.poolBlocks(inv, m, requests), Tokenizer: words, DraftModel: draft,
+	})
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, g.Close()) }()
 
 	began := time.Now()
-	streams, err := g.Start(ctx, requests...)
+	streams, err := g.Submit(ctx, requests...)
 	if err != nil {
 		return err
 	}
@@ -128,8 +143,12 @@ func (f *generateFlags) run(ctx context.Context, inv *invocation) (err error) {
 			fmt.Fprintf(live, "[%d] ", i+1)
 		}
 		completions[i].PromptIDs = requests[i].Prompt
-		if err := completions[i].read(stream, words, !f.chat && !m.Info().EncoderDecoder, live); err != nil {
+		err := completions[i].read(stream.Events(), words != nil, f.request.LogProbs, live)
+		if err != nil {
 			return err
+		}
+		if reason := completions[i].FinishReason; f.request.Schema != nil && reason != model.FinishEnd {
+			inv.warnf("the JSON of prompt %d is cut short, at the limit of its %s; see --max-tokens", i+1, reason)
 		}
 	}
 	inv.warnOfModel(m)
@@ -139,17 +158,11 @@ func (f *generateFlags) run(ctx context.Context, inv *invocation) (err error) {
 
 func (f *generateFlags) requests(words *tokenizer.Tokenizer) (requests []model.Request, err error) {
 	for i, p := range f.prompts {
-		special := tokenizer.WithSpecial
-		if p.ids == nil && f.chat {
-			if p.text, err = words.RenderChat([]tokenizer.Message{{Role: "user", Content: p.text}}, nil); err != nil {
-				return nil, fmt.Errorf("--chat: %w", err)
-			}
-			special = tokenizer.WithoutSpecial
-		}
 		if p.ids == nil {
-			if p.ids, err = words.Encode(p.text, special); err != nil {
-				return nil, err
-			}
+			p.ids, err = f.encode(words, p.text)
+		}
+		if err != nil {
+			return nil, err
 		}
 		request := f.request
 		request.Prompt, request.Seed = p.ids, request.Seed+uint64(i)
@@ -158,44 +171,17 @@ func (f *generateFlags) requests(words *tokenizer.Tokenizer) (requests []model.R
 	return requests, nil
 }
 
-// read takes in a request's tokens, and writes their text to live as it comes:
-// or the ids, if words is nil. A text that continues its prompt keeps its leading space.
-func (c *completion) read(stream iter.Seq2[int32, error], words *tokenizer.Tokenizer, continues bool, live io.Writer) error {
-	var decoder *tokenizer.Stream
-	if words != nil && continues {
-		decoder = words.NewStream(c.PromptIDs, tokenizer.WithoutSpecial)
-	} else if words != nil {
-		decoder = words.NewStream(nil, tokenizer.WithoutSpecial)
+func (f *generateFlags) encode(words *tokenizer.Tokenizer, text string) ([]int32, error) {
+	if !f.request.Chat {
+		return words.Encode(text, tokenizer.WithSpecial)
 	}
-	var text strings.Builder
-	both := io.MultiWriter(&text, live)
-	for id, err := range stream {
-		if err != nil {
-			fmt.Fprintln(live)
-			return err
-		}
-		c.OutputIDs = append(c.OutputIDs, id)
-		switch {
-		case decoder != nil:
-			_, err = fmt.Fprint(both, decoder.Add(id))
-		case len(c.OutputIDs) > 1:
-			_, err = fmt.Fprintf(live, ",%d", id)
-		default:
-			_, err = fmt.Fprint(live, id)
-		}
-		if err != nil {
-			return err
-		}
+	var messages []tokenizer.Message
+	if f.system != "" {
+		messages = append(messages, tokenizer.Message{Role: "system", Content: f.system})
 	}
-	if decoder != nil {
-		fmt.Fprint(both, decoder.Flush())
+	ids, err := words.EncodeChat(append(messages, tokenizer.Message{Role: "user", Content: text}), nil)
+	if err != nil {
+		return nil, fmt.Errorf("--chat: %w", err)
 	}
-	c.Text = text.String()
-	_, err := fmt.Fprintln(live)
-	return err
-}
-
-func printGenerationStats(w io.Writer, s model.Stats, cacheType string, took time.Duration) {
-	fmt.Fprintf(w, "%d tokens in %.2f s, with prompts and warm-up: %.1f tokens/s\n", s.Generated, took.Seconds(), float64(s.Generated)/took.Seconds())
-	fmt.Fprintf(w, "%s cache: at most %d of %d blocks in use, in a pool of %s\n", cacheType, s.PeakBlocks, s.Cache.Total, mebibytes(s.Cache.TotalBytes))
+	return ids, nil
 }

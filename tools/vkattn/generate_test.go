@@ -67,7 +67,7 @@ func TestGenerate(t *testing.T) {
 	withText := []string{"generate", "--model", tinyWithTokenizer(t), "--kv", "f32", "--max-tokens", "12"}
 
 	got := callJSON[[]completion](t, append(withText, "--prompt", spelled(a.Prompt), "--prompt-ids", commaList(b.Prompt), "--beams", "4")...)
-	assert.Equal(t, []completion{{a.Prompt, a.Beams, spelled(a.Beams)}, {b.Prompt, b.Beams, spelled(b.Beams)}}, got)
+	assert.Equal(t, []completion{{a.Prompt, a.Beams, spelled(a.Beams), "length", nil}, {b.Prompt, b.Beams, spelled(b.Beams), "length", nil}}, got)
 
 	e := call(t, append(withText, "--prompt", spelled(a.Prompt))...)
 	assert.Equal(t, spelled(a.Greedy)+"\n", e.stdout)

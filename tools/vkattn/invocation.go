@@ -19,8 +19,9 @@ type invocation struct {
 	device, as     string
 	validate, json bool
 
-	opened *engine.Device
-	warned []string
+	opened    *engine.Device
+	warned    []string
+	readStdin bool
 }
 
 // openDevice returns the device that the flags choose. It is closed when the command ends.

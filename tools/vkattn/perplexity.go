@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"math"
-	"os"
 	"slices"
 
 	"github.com/vkattn/vkattn/engine"
@@ -32,7 +31,7 @@ type perplexityResult struct {
 func setupPerplexity(flags *flag.FlagSet) action {
 	f := &perplexityFlags{context: 2048, maxTokens: mostTokens}
 	f.declare(flags, false) // it measures the cache's rounding, and no other unless asked
-	flags.StringVar(&f.path, "text", "", "the text `FILE` to score")
+	flags.StringVar(&f.path, "text", "", "the text `FILE` to score, or - for standard input")
 	countFlag(flags, &f.context, "context", 2, mostTokens, "score the text in separate runs of `N` tokens (default: 2048, or the model's context if shorter)")
 	countFlag(flags, &f.maxTokens, "max-tokens", 2, mostTokens, "use only the text's first `N` tokens (default: all)")
 	return f.run
@@ -42,7 +41,7 @@ func (f *perplexityFlags) run(ctx context.Context, inv *invocation) error {
 	if f.path == "" {
 		return usagef("give a --text FILE")
 	}
-	text, err := interruptible(ctx, func() (*os.File, error) { return os.Open(f.path) })
+	text, err := inv.open(ctx, f.path)
 	if err != nil {
 		return err
 	}

@@ -9,6 +9,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/vkattn/vkattn/model"
 )
 
 // A fullDisk takes some bytes, and then no more.
@@ -38,11 +40,11 @@ func TestAFullDiskFailsEveryCommand(t *testing.T) {
 func TestAFullDiskEndsTheWork(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	generated := 0
-	stream := func(yield func(int32, error) bool) {
-		for generated = 1; generated < 1000 && yield(7, nil); generated++ {
+	stream := func(yield func(model.Event, error) bool) {
+		for generated = 1; generated < 1000 && yield(model.Event{Token: 7}, nil); generated++ {
 		}
 	}
-	err := new(completion).read(stream, nil, false, &output{to: &fullDisk{room: len("7,7,7")}, stop: cancel})
+	err := new(completion).read(stream, false, false, &output{to: &fullDisk{room: len("7,7,7")}, stop: cancel})
 	require.ErrorIs(t, err, syscall.ENOSPC)
 	assert.Equal(t, 4, generated)
 	assert.Error(t, ctx.Err(), "the other prompts of a batch stop too")

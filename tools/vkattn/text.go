@@ -5,11 +5,7 @@ import (
 	"errors"
 	"io"
 	"slices"
-	"strings"
 	"unicode"
-
-	utf "golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"github.com/vkattn/vkattn/model/tokenizer"
 )
@@ -27,8 +23,7 @@ const (
 // A token can depend on the whole of its word, and on the whole run of white space after that.
 // So the text is cut only where a word ends, and the ids count once a later cut gives them too.
 func encodeStart(words *tokenizer.Tokenizer, file io.Reader, count int, firstRead int64) ([]int32, error) {
-	source := transform.NewReader(file, utf.BOMOverride(transform.Nop))
-	lineEnds := strings.NewReplacer("\r\n", "\n", "\r", "\n")
+	source := decoded(file)
 	var text bytes.Buffer
 	var earlier []int32
 	// No text is expected to have fewer bytes than tokens, so a smaller read would be wasted.
