@@ -38,7 +38,11 @@ func leastTimes(b *testing.B, cases ...trial.Case) []float64 {
 		t.Record(rec)
 		recordings = append(recordings, rec)
 	}
-	least := slices.Repeat([]float64{1e9}, len(cases))
+	return leastOf(b, recordings...)
+}
+
+func leastOf(b *testing.B, recordings ...*engine.Recording) []float64 {
+	least := slices.Repeat([]float64{1e9}, len(recordings))
 	for b.Loop() {
 		for i, rec := range recordings {
 			start := time.Now()
@@ -194,4 +198,50 @@ func BenchmarkHostCost(b *testing.B) {
 	b.ReportMetric(float64(start.Microseconds()), "µs-encode-and-queue")
 	b.ReportMetric(100*(host+start).Seconds()/step.Seconds(), "%-of-step")
 	b.ReportMetric(testing.AllocsPerRun(20, record), "allocs")
+}
+
+// BenchmarkPools times steps over Pools, whose lengths only the device knows, over the
+// same steps in the same memory as a paged cache. The table has room for 32,768 keys a row.
+func BenchmarkPools(b *testing.B) {
+	const layers, blockSize, width = 8, 64, 512
+	decoding := func(batch, keys int) []paged.Entry { return slices.Repeat([]paged.Entry{appended(keys-1, 1)}, batch) }
+	for name, entries := range map[string][]paged.Entry{
+		"1x1024": decoding(1, 1024), "1x32768": decoding(1, 32768), "16x2048": decoding(16, 2048),
+		"ragged": append(decoding(1, 16384), decoding(63, 200)...), "chunk": {appended(1024, 256)},
+	} {
+		b.Run(name, func(b *testing.B) {
+			dev := enginetest.Device(b)
+			t := newTrial(b, dev, trial.Case{
+				Config: llama, Sequences: entries, Layout: paged.NHD, BlockSize: blockSize, Input: engine.F16, Options: attention.Options{"texels": false},
+			})
+			record := func() *engine.Recording {
+				require.NoError(b, t.Check(b.Context(), 8))
+				rec := dev.Record()
+				b.Cleanup(func() { require.NoError(b, rec.Close()) })
+				for range layers {
+					t.Record(rec)
+				}
+				return rec
+			}
+			ofCache := record()
+
+			table, lengths, counts := make([]float32, len(entries)*width), make([]float32, len(entries)), slices.Clone(entries)
+			for i, e := range entries {
+				_, blocks := t.Batch.Table(0, i)
+				for n, block := range blocks {
+					table[i*width+n] = float32(block)
+				}
+				lengths[i], counts[i].Seen = float32(e.Seen), 0
+			}
+			keys, values := t.Args.Layer.Tensors()
+			t.Plan, t.Args.Layer = must(t.Attention.PlanLengths(counts)), paged.Layer{}
+			t.Args.Pools = attention.Pools{
+				Keys: keys[0], Values: values[0],
+				Table: enginetest.Tensor(b, dev, engine.I32, table, len(entries), width), Lengths: enginetest.Tensor(b, dev, engine.I32, lengths, len(entries)),
+			}
+			least := leastOf(b, ofCache, record())
+			b.ReportMetric(1e3*least[0]/layers, "ms-base")
+			b.ReportMetric(least[1]/least[0], "x-paged")
+		})
+	}
 }

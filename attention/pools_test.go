@@ -84,6 +84,52 @@ func TestPoolsAsOtherDevices(t *testing.T) {
 	}
 }
 
+// The pools are past the smallest binding limit, and sequences span their pieces.
+func TestPoolsInPieces(t *testing.T) {
+	for name, o := range map[string]engine.Options{"as the device is": {}, "split bindings": {Baseline: true}} {
+		t.Run(name, func(t *testing.T) {
+			const blocks = 270_000
+			c := ragged(small)
+			c.dtype = engine.F32
+			dev := enginetest.Open(t, o)
+			r := newPoolRig(t, dev, c)
+			// The rig's blocks move to the two ends of large pools, and back for the check.
+			own, large, half := r.args.Pools, r.args.Pools, r.host.Blocks/2
+			large.Keys, large.Values = enginetest.Tensor(t, dev, c.dtype, nil, blocks, 16, 1, 8), enginetest.Tensor(t, dev, c.dtype, nil, blocks, 16, 1, 8)
+			table := slices.Concat(r.host.Table...)
+			for i, block := range table {
+				table[i] += block / int32(half) * int32(blocks-2*half)
+			}
+			large.Table = r.ints(table, len(c.entries), c.width)
+			move := func(rec *engine.Recording, to, from attention.Pools) {
+				for _, pair := range [][2]*engine.Tensor{{to.Keys, from.Keys}, {to.Values, from.Values}} {
+					dst, src, bytes := pair[0].Range(), pair[1].Range(), own.Keys.Bytes()/2
+					rec.Copy(dst.Sub(0, bytes), src.Sub(0, bytes))
+					rec.Copy(dst.Sub(dst.Size()-bytes, bytes), src.Sub(src.Size()-bytes, bytes))
+				}
+			}
+			r.args.Pools = large
+			enginetest.Run(t, dev, func(rec *engine.Recording) {
+				move(rec, large, own)
+				r.record(rec)
+				move(rec, own, large)
+			})
+			assert.NotContains(t, r.check(), int32(1))
+		})
+	}
+}
+
+func TestPoolsRecordWithoutAllocating(t *testing.T) {
+	dev := enginetest.Open(t, engine.Options{})
+	r, rec := newPoolRig(t, dev, ragged(rotary(attention.FromSeen))), dev.Record()
+	defer func() { assert.NoError(t, rec.Close()) }()
+	assert.Zero(t, testing.AllocsPerRun(50, func() {
+		rec.Reset()
+		r.record(rec)
+	}))
+	require.NoError(t, rec.Submit(t.Context()))
+}
+
 func TestPoolsRefuseWrongSequences(t *testing.T) {
 	const low, high = math.MinInt32, math.MaxInt32
 	// The first and the last sequence of each case are right, if only just.

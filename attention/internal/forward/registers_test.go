@@ -57,6 +57,20 @@ func TestKernelsFitTheirRegisters(t *testing.T) {
 	}
 }
 
+// The kernels for an application's own pools, and decode with what its callers often add.
+func TestPoolKernelsFitTheirRegisters(t *testing.T) {
+	dev := enginetest.Compiler(t)
+	enginetest.FitsRegisters(t, dev, locateSpec{})
+	enginetest.FitsRegisters(t, dev, dealSpec{})
+	for _, tables := range []engine.DType{0, engine.F32, engine.F16, engine.BF16} {
+		enginetest.FitsRegisters(t, dev, anglesSpec{anglesWidth, tables})
+	}
+	k := kernelsFor(t, dev, 128, 4, codec.F16, false)
+	k.Spec.ALiBi = true
+	enginetest.FitsRegisters(t, dev, k.decode())
+	enginetest.FitsRegisters(t, dev, k.prefill())
+}
+
 func compileKernels(t *testing.T, dev *engine.Device, k Kernels) {
 	g := &k.Path.Geometry
 	decode, prefill := enginetest.FitsRegisters(t, dev, k.decode()), enginetest.FitsRegisters(t, dev, k.prefill())
