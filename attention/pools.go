@@ -64,7 +64,7 @@ func (c *checker) checkPoolBlocks() error {
 	if err := cmp.Or(kvstore.CheckFloats(c.dev, "Pools.Keys", p.Keys), kvstore.CheckFloats(c.dev, "Pools.Values", p.Values)); err != nil {
 		return err
 	}
-	blocks, second, third, want := p.Keys.Dim(0), p.BlockSize(), config.KVHeads, "[blocks, block size, %d, %d]"
+	blocks, second, third, want := p.Keys.Dim(0), p.Tokens(), config.KVHeads, "[blocks, block size, %d, %d]"
 	if p.HeadsFirst {
 		second, third, want = third, second, "[blocks, %d, block size, %d]"
 	}
@@ -73,8 +73,8 @@ func (c *checker) checkPoolBlocks() error {
 		return invalid("Pools.Keys is %v, want shape "+want+", with no size zero", p.Keys, config.KVHeads, config.HeadDim)
 	case !hasShape(p.Values, blocks, second, third, config.ValueDim) || p.Values.Type() != p.Keys.Type():
 		return invalid("Pools.Values is %v, want %v[%d %d %d %d] beside those keys", p.Values, p.Keys.Type(), blocks, second, third, config.ValueDim)
-	case blocks*p.BlockSize() > math.MaxInt32:
-		return overLimit("the pools hold %d tokens, want at most %d", blocks*p.BlockSize(), math.MaxInt32)
+	case blocks*p.Tokens() > math.MaxInt32:
+		return overLimit("the pools hold %d tokens, want at most %d", blocks*p.Tokens(), math.MaxInt32)
 	}
 	return nil
 }
@@ -97,7 +97,7 @@ func (c *checker) checkPoolTable() error {
 	case p.Index == nil && rows < c.plan.Len():
 		return invalid("%d sequences, and only %d rows in Pools.Table, or without one, blocks in Pools.Keys", c.plan.Len(), rows)
 	case keys > width*p.BlockSize():
-		return invalid("a sequence has %d keys, and its row of the pools has room for %d: %d blocks of %d", keys, width*p.BlockSize(), width, p.BlockSize())
+		return invalid("a sequence has %d keys, and its row of the pools has room for %d", keys, width*p.BlockSize())
 	}
 	return nil
 }

@@ -45,6 +45,9 @@ func TestPools(t *testing.T) {
 	add("an index and padding", small, func(c *poolCase) {
 		c.rows, c.index, c.padding, c.padded = 9, []int32{8, 0, 3, 7, 2, 1}, []int32{1000, 710, 0, 0, 300, 1}, true
 	})
+	add("no table, and rows of several blocks", small, func(c *poolCase) {
+		c.blockSize, c.width, c.rows, c.index = 7*256, 0, 7, []int32{6, 0, 3, 5, 2, 1}
+	})
 	add("more sequences than a lot", small, func(c *poolCase) {
 		c.entries, c.lengths = slices.Repeat(c.entries[:1], 600), slices.Repeat([]int32{3, 0, 300, 40}, 150)
 		c.width = 20
@@ -223,7 +226,7 @@ func drawPoolKernel(r *rand.Rand) poolCase {
 	if c.config.Position != attention.NoPosition {
 		c.config.RoPE.Dim = pick(r, c.config.HeadDim/2*2, 4)
 	}
-	c.blockSize = pick(r, 1, 5, 16, 256, 641)
+	c.blockSize = pick(r, 1, 5, 16, 256, 641, 768)
 	if c.blockSize < 641 {
 		c.width = 641/c.blockSize + 1
 	}

@@ -18,8 +18,8 @@ layout(binding = 0) restrict readonly buffer Table { int table[]; };
     uint tableWidth;     \
     uint blockSize;
 
-// BLOCK_AT is an entry of a row. Without a table, each row is one block.
-#define BLOCK_AT(row, index) (tableSkip == ABSENT ? uint(row) : uint(table[tableSkip + (row) * tableWidth + (index)]))
+// BLOCK_AT is an entry of a row. Without a table, the blocks are in order.
+#define BLOCK_AT(row, index) (tableSkip == ABSENT ? (row) * tableWidth + (index) : uint(table[tableSkip + (row) * tableWidth + (index)]))
 
 // A lane has this many entries in flight at a time.
 const uint LOADS = 4;

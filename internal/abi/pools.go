@@ -12,7 +12,7 @@ type Entry struct {
 // A Span is where a sequence's keys are, as the device has found it. That of a
 // refused sequence is zero.
 type Span struct {
-	Row        uint32 // of the block table, or without one, the block
+	Row        uint32 // of the block table
 	Begin, End int32  // its keys, less the padding
 	_          int32
 }

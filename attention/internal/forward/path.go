@@ -119,7 +119,7 @@ func (s *Scheduled) rules() (schedule.Rules, error) {
 
 	if spec.Piecewise {
 		r.Pool.Passes, r.Pool.PieceBlocks = len(pieces), s.Store.PieceBlocks()
-		inOneBlock := s.Dense != nil || s.Pools.Given() && s.Pools.Table == nil
+		inOneBlock := s.Dense != nil || s.Pools.Given() && s.Room() <= s.Pools.BlockSize()
 		if f.Deterministic && !inOneBlock && len(pieces) > 1 {
 			return r, fmt.Errorf("%w: deterministic mode over a layer larger than one binding (%d bytes) needs device addresses",
 				engine.ErrUnsupported, limit)

@@ -28,18 +28,33 @@ func (p *Pools) Layout() kvstore.Layout {
 	return kvstore.NHD
 }
 
-// BlockSize returns the tokens of a block.
-func (p *Pools) BlockSize() int {
+// Tokens returns the length of the pools' axis of tokens.
+func (p *Pools) Tokens() int {
 	if p.HeadsFirst {
 		return p.Keys.Dim(2)
 	}
 	return p.Keys.Dim(1)
 }
 
-// TableShape returns the table's rows and width. Without a table, each block is a row.
+// cutTokens is the size of the blocks that rows without a table are cut into, where they can
+// be. Caches of different lengths then share their pipelines, and a row may outgrow a binding.
+const cutTokens = 256
+
+// BlockSize returns the tokens of a block, as the kernels see it.
+func (p *Pools) BlockSize() int {
+	if p.Table == nil && !p.HeadsFirst && p.Tokens()%cutTokens == 0 {
+		return cutTokens
+	}
+	return p.Tokens()
+}
+
+// Blocks returns how many such blocks there are.
+func (p *Pools) Blocks() int { return p.Keys.Dim(0) * p.Tokens() / p.BlockSize() }
+
+// TableShape returns the rows and the width of the table, or of one that would count the blocks in order.
 func (p *Pools) TableShape() (rows, width int) {
 	if p.Table == nil {
-		return p.Keys.Dim(0), 1
+		return p.Keys.Dim(0), p.Tokens() / p.BlockSize()
 	}
 	return p.Table.Dim(0), p.Table.Dim(1)
 }
@@ -142,7 +157,7 @@ func (s *Stored) locate() (*entryList, error) {
 	room := s.Room()
 	args = append(args,
 		engine.Bind("Entries", s.rec.Input(l)), engine.Bind("Spans", l.spans), kernel.Optional("Slots", l.slots),
-		word("rows", rows), word("blocks", p.Keys.Dim(0)), engine.Int("room", int32(room)),
+		word("rows", rows), word("blocks", p.Blocks()), engine.Int("room", int32(room)),
 		engine.Int("positions", int32(s.Positions())), engine.Int("behind", int32(s.Formula.Window.Behind)))
 	words := int64(sequences*kernel.CeilDiv(room, p.BlockSize()) + s.Fresh.Rows())
 	s.rec.Dispatch(pipeline, engine.Grid{X: sequences, Work: 4 * words * kernel.WorkPerByte}, args...)

@@ -67,7 +67,7 @@ func (s *Stored) findStore() (*kvstore.Store, error) {
 		return store, store.BorrowDense(s.Dense, s.DenseStride)
 	case s.Pools.Given():
 		store := s.step.dense.add()
-		return store, store.BorrowPools(s.Pools.Keys, s.Pools.Values, s.Pools.Layout())
+		return store, store.BorrowPools(s.Pools.Keys, s.Pools.Values, s.Pools.Layout(), s.Pools.BlockSize())
 	}
 	h := &s.Formula.Heads
 	format := kvstore.Format{Codecs: codec.Both(codec.F32), BlockSize: uncachedBlockSize, Heads: h.KV, KeyDim: h.KeyDim, ValueDim: h.ValueDim}

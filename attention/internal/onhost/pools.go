@@ -16,7 +16,7 @@ func downloadPools(ctx context.Context, c *forward.Call) (pools *reference.Pools
 		return nil, nil
 	}
 	pools = &reference.Pools{
-		Blocks: p.Keys.Dim(0), BlockSize: p.BlockSize(), Heads: heads.KV, KeyDim: heads.KeyDim, ValueDim: heads.ValueDim,
+		Blocks: p.Keys.Dim(0), BlockSize: p.Tokens(), Heads: heads.KV, KeyDim: heads.KeyDim, ValueDim: heads.ValueDim,
 		HeadsFirst: p.HeadsFirst, Room: c.Room(),
 	}
 	pools.Keys, err = p.Keys.Floats(ctx)

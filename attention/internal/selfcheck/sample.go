@@ -175,7 +175,12 @@ func (s *sample) makePools(ctx context.Context, like *forward.Pools, aligned boo
 		blocks[i] = int32(len(blocks) - 1 - i%width*len(entries) - i/width)
 	}
 	pool := func(t *engine.Tensor) *engine.Tensor {
-		return s.tensor(t.Type(), aligned, len(blocks), t.Dim(1), t.Dim(2), t.Dim(3))
+		shape := t.Shape()
+		shape[0] = len(blocks)
+		if !like.HeadsFirst {
+			shape[1] = like.BlockSize()
+		}
+		return s.tensor(t.Type(), aligned, shape...)
 	}
 	s.call.Pools = forward.Pools{Keys: pool(like.Keys), Values: pool(like.Values), HeadsFirst: like.HeadsFirst}
 	if like.Table == nil {
