@@ -103,6 +103,28 @@ func BenchmarkFP8Decode(b *testing.B) {
 	}
 }
 
+// BenchmarkIntegerCaches reports times over those of E4M3. Steps also store their tokens.
+func BenchmarkIntegerCaches(b *testing.B) {
+	types := []engine.DType{engine.E4M3, engine.Int8, engine.KeysAndValues(engine.Int8, engine.Int4), engine.Int4, engine.F16}
+	for name, c := range map[string]trial.Case{
+		"decode-32-8-128":      {Config: llama, Sequences: reading(1, 4096)},
+		"decode-9-3-64":        {Config: smolLM2, Sequences: reading(16, 1024)},
+		"decode-step-32-8-128": {Config: llama, Sequences: []paged.Entry{appended(4095, 1)}},
+		"prefill-step-9-3-64":  {Config: smolLM2, Sequences: []paged.Entry{appended(0, 512)}},
+	} {
+		b.Run(name, func(b *testing.B) {
+			cases := slices.Repeat([]trial.Case{c}, len(types))
+			for i, t := range types {
+				cases[i].Type = t
+			}
+			least := leastTimes(b, cases...)
+			for i, t := range types[1:] {
+				b.ReportMetric(least[i+1]/least[0], fmt.Sprint("x-", t))
+			}
+		})
+	}
+}
+
 func BenchmarkTimePerKey(b *testing.B) {
 	config, lengths := attention.Config{QHeads: 4, KVHeads: 1, HeadDim: 64}, []int{65536, 262144, 655360}
 	var cases []trial.Case

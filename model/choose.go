@@ -88,8 +88,11 @@ func (s *share) read(runner *network.Runner, step *network.Step) (done bool, err
 		for row := range s.rows {
 			logProb, _ := step.Report(s.firstRow+row, 0)
 			j.scores = append(j.scores, float64(logProb))
+			if j.see != nil && err == nil {
+				err = guarded(func() error { return j.see(step.Logits(s.firstRow + row)) })
+			}
 		}
-		return len(j.scores) == len(j.targets), nil
+		return err != nil || len(j.scores) == len(j.targets), err
 	case j.search != nil && s.rows == 0:
 		return false, j.lines.branch()
 	case j.search != nil:

@@ -29,8 +29,10 @@ const (
 
 // GeneratorConfig sizes a generator. The zero value is ready to use. It is plain data.
 type GeneratorConfig struct {
-	CacheType engine.DType // as paged.Config.Type; F16 by default
-	BlockSize int          // tokens in a cache block; 64 by default
+	// CacheType is as paged.Config.Type, and F16 by default. Integer keys get a finer type in
+	// a layer whose bias would drown them.
+	CacheType engine.DType
+	BlockSize int // tokens in a cache block; 64 by default
 	// Blocks is the size of the cache's pool, or Bytes its budget. By default it holds 8,192 tokens.
 	Blocks int
 	Bytes  int64
@@ -112,6 +114,7 @@ func (config GeneratorConfig) pool(n *network.Network) (paged.Config, error) {
 	if pool.Blocks == 0 && pool.Bytes == 0 {
 		pool.Blocks = kernel.CeilDiv(defaultCacheTokens, max(pool.BlockSize, 1))
 	}
+	n.FitKeyBiases(&pool)
 	return pool, nil
 }
 

@@ -21,19 +21,28 @@ var (
 
 func notFinite(x float32) bool { return !within(float64(x), -math.MaxFloat32, math.MaxFloat32) }
 
-// runHook lets the request's hook change a row of logits, and makes them fit for the device.
-func (j *job) runHook(logits []float32) (err error) {
-	if slices.ContainsFunc(logits, notFinite) {
-		return errDamaged
-	}
+// guarded runs the application's code, and turns its failure into ErrHook.
+func guarded(call func() error) (err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			err = fmt.Errorf("%w: it panicked: %v", ErrHook, cause)
 		}
 	}()
-	err = j.Hook(slices.Clone(j.generated()), logits)
+	err = call()
 	if err != nil {
 		return fmt.Errorf("%w: %w", ErrHook, err)
+	}
+	return nil
+}
+
+// runHook lets the request's hook change a row of logits, and makes them fit for the device.
+func (j *job) runHook(logits []float32) error {
+	if slices.ContainsFunc(logits, notFinite) {
+		return errDamaged
+	}
+	err := guarded(func() error { return j.Hook(slices.Clone(j.generated()), logits) })
+	if err != nil {
+		return err
 	}
 
 	anyLeft := false

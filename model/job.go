@@ -48,6 +48,7 @@ type job struct {
 	search  *beamSearch
 	targets []int32 // to score, one after each token of the line
 	scores  []float64
+	see     func(logits []float32) error // may be nil; it gets the row of each score
 
 	// Guarded by the generator's mutex.
 	held         Holding
@@ -108,7 +109,7 @@ func (j *job) hasWork() bool {
 func (j *job) join(step *network.Runner, most, room, rows int) (s share, ok bool) {
 	seen, sequences := j.lines.computed(), j.lines.sequences()
 	s = share{job: j, firstSequence: step.Sequences(), sequences: sequences, firstRow: step.Rows(), position: seen + 1}
-	next := network.Addition{Rows: 1, Download: j.Hook != nil || j.search != nil}
+	next := network.Addition{Rows: 1, Download: j.Hook != nil || j.search != nil || j.see != nil}
 	switch {
 	case j.awaited != 0:
 		next.IDs, s.pending, s.rows = []int32{j.awaited}, true, 1

@@ -22,6 +22,17 @@ func (g *Generator) Score(ctx context.Context, ids []int32) ([]float64, error) {
 // ScoreFrom is [Generator.Score] for only ids[first:], where first is at least 1. Of the
 // tokens before those it reuses whatever the cache has, which suits the answers to one question.
 func (g *Generator) ScoreFrom(ctx context.Context, ids []int32, first int) ([]float64, error) {
+	return g.score(ctx, ids, first, nil)
+}
+
+// ScoreEach is [Generator.Score], and also passes the logits that predict each token to see,
+// in order. So it computes them all. They are valid only during that call, and every request
+// waits for it. An error or a panic in see ends the scoring with [ErrHook].
+func (g *Generator) ScoreEach(ctx context.Context, ids []int32, see func(logits []float32) error) ([]float64, error) {
+	return g.score(ctx, ids, 1, see)
+}
+
+func (g *Generator) score(ctx context.Context, ids []int32, first int, see func([]float32) error) ([]float64, error) {
 	if g.network.Answers() {
 		return nil, fmt.Errorf("%w: scoring a text needs a decoder-only model, and this is %s", ErrUnsupported, g.network.Family)
 	}
@@ -38,7 +49,10 @@ func (g *Generator) ScoreFrom(ctx context.Context, ids []int32, first int) ([]fl
 	j := g.newJob(ctx, Request{Prompt: ids}, false)
 	j.lines.ids[0], j.targets = j.Prompt[:len(ids)-1], j.Prompt[1:]
 	long := g.network.BeginsLong(len(ids))
-	j.scores = g.scored.recall(ids, long)
+	j.see = see
+	if see == nil {
+		j.scores = g.scored.recall(ids, long)
+	}
 	whole := len(j.scores) >= first-1
 	if !whole {
 		j.scores = make([]float64, first-1) // nobody reads these

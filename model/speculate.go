@@ -41,10 +41,12 @@ func newDraftModel(small, large *network.Network, like paged.Config, stepTokens 
 	case small.Answers() != large.Answers():
 		return nil, invalid("the draft model is %s and the model %s; both or neither must have an encoder", small.Family, large.Family)
 	}
-	cache, err := paged.New(small.Device, paged.Config{
+	pool := paged.Config{
 		Layers: small.Layers, KVHeads: small.Heads.KV, HeadDim: small.Heads.Dim, Windows: small.Windows,
 		Type: like.Type, BlockSize: like.BlockSize, Blocks: like.Blocks,
-	})
+	}
+	small.FitKeyBiases(&pool)
+	cache, err := paged.New(small.Device, pool)
 	if err != nil {
 		return nil, fmt.Errorf("the draft model's cache: %w", err)
 	}

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/vkattn/vkattn/engine"
+	"github.com/vkattn/vkattn/internal/codec"
 	"github.com/vkattn/vkattn/internal/harness/bench"
 	"github.com/vkattn/vkattn/internal/harness/trial"
 )
@@ -18,14 +19,15 @@ import (
 // hasPeer reports whether ggml can run a shape: its sequences all have one length.
 func hasPeer(s bench.Shape) bool { return len(s.Groups) == 1 }
 
-// timePeer returns ggml's least time on a backend, "vk" or "cpu". Its 8-bit cache stands in for FP8.
+// timePeer returns ggml's least time on a backend, "vk" or "cpu". Its q8_0 cache stands in
+// for FP8 and int8, and its q4_0 for int4.
 func (c comparison) timePeer(ctx context.Context, backend string, device engine.Info, s bench.Shape, r trial.Rotation) (time.Duration, error) {
 	args, g, cacheType := []string{backend}, s.Groups[0], "f16"
 	for _, n := range []int{g.Batch, s.QHeads, s.KVHeads, s.HeadDim, g.KVLen, g.QLen} {
 		args = append(args, strconv.Itoa(n))
 	}
-	if s.Type.Size() == 1 {
-		cacheType = "q8"
+	if bits := codec.PairOf(s.Type).Keys.Bits(); bits <= 8 {
+		cacheType = fmt.Sprint("q", bits)
 	}
 	args = append(args, cacheType, strconv.Itoa(r.Layers), strconv.Itoa(r.PerRun), fmt.Sprint(c.budget.Milliseconds()))
 	var stderr bytes.Buffer

@@ -18,6 +18,7 @@ import (
 type perplexityFlags struct {
 	modelFlags
 	path               string
+	against            engine.DType
 	context, maxTokens int
 }
 
@@ -26,6 +27,8 @@ type perplexityResult struct {
 	Tokens        int          `json:"tokens"` // that were predicted
 	Perplexity    float64      `json:"perplexity"`
 	BytesPerToken int64        `json:"bytes_per_token"`
+	Against       engine.DType `json:"against,omitempty"`
+	KL            *float64     `json:"kl,omitempty"` // in nats a token
 }
 
 func setupPerplexity(flags *flag.FlagSet) action {
@@ -34,6 +37,7 @@ func setupPerplexity(flags *flag.FlagSet) action {
 	flags.StringVar(&f.path, "text", "", "the text `FILE` to score, or - for standard input")
 	countFlag(flags, &f.context, "context", 2, mostTokens, "score the text in separate runs of `N` tokens (default: 2048, or the model's context if shorter)")
 	countFlag(flags, &f.maxTokens, "max-tokens", 2, mostTokens, "use only the text's first `N` tokens (default: all)")
+	flags.Func("against", "also run with the cache `TYPE`, as --kv names it, and give the mean KL divergence from that", readCacheType(&f.against))
 	return f.run
 }
 
@@ -69,10 +73,16 @@ func (f *perplexityFlags) run(ctx context.Context, inv *invocation) error {
 	if err != nil {
 		return err
 	}
-	return inv.print(result, func(w io.Writer) {
-		fmt.Fprintf(w, "cache\ttokens\tperplexity\tcache bytes per token\n%s\t%d\t%.4f\t%d\n",
-			result.CacheType, result.Tokens, result.Perplexity, result.BytesPerToken)
-	})
+	return inv.print(result, result.write)
+}
+
+func (r perplexityResult) write(w io.Writer) {
+	var heading, divergence string
+	if r.KL != nil {
+		heading, divergence = fmt.Sprint("\tKL from ", r.Against), fmt.Sprintf("\t%.3g", *r.KL)
+	}
+	fmt.Fprintf(w, "cache\ttokens\tperplexity\tcache bytes per token%s\n%s\t%d\t%.4f\t%d%s\n",
+		heading, r.CacheType, r.Tokens, r.Perplexity, r.BytesPerToken, divergence)
 }
 
 func (f *perplexityFlags) score(ctx context.Context, inv *invocation, m *model.Model, ids []int32) (result perplexityResult, err error) {
@@ -87,10 +97,26 @@ func (f *perplexityFlags) score(ctx context.Context, inv *invocation, m *model.M
 	}
 	defer func() { err = errors.Join(err, g.Close()) }()
 
+	score := g.Score
+	var divergence float64
+	if f.against != 0 {
+		var base *model.Generator
+		base, err = m.NewGenerator(model.GeneratorConfig{CacheType: f.against, BlockSize: f.blockSize, Blocks: blocks})
+		if err != nil {
+			return result, err
+		}
+		defer func() { err = errors.Join(err, base.Close()) }()
+		score = func(ctx context.Context, ids []int32) ([]float64, error) {
+			scores, ofRun, err := scoreAgainst(ctx, g, base, ids)
+			divergence += ofRun
+			return scores, err
+		}
+	}
+
 	sum, read := 0.0, 0
 	for run := range slices.Chunk(ids, length) {
 		fmt.Fprintf(inv.stderr, "scoring tokens %d to %d of %d\n", read+1, read+len(run), len(ids))
-		scores, err := g.Score(ctx, run)
+		scores, err := score(ctx, run)
 		if err != nil {
 			return result, err
 		}
@@ -101,5 +127,8 @@ func (f *perplexityFlags) score(ctx context.Context, inv *invocation, m *model.M
 	}
 	result.CacheType, result.Perplexity = f.cacheType, math.Exp(-sum/float64(result.Tokens))
 	result.BytesPerToken = g.Stats().Cache.TotalBytes / int64(blocks*f.blockSize)
+	if f.against != 0 {
+		result.Against, result.KL = f.against, new(divergence/float64(result.Tokens))
+	}
 	return result, nil
 }

@@ -78,8 +78,12 @@ func compileKernels(t *testing.T, dev *engine.Device, k Kernels) {
 	case vendor == profile.AMD:
 		assert.GreaterOrEqual(t, decode["Subgroups per SIMD"], int64(4), "decode's subgroups per SIMD")
 	case vendor == profile.NVIDIA && g.Heads.KeyDim == 128: // what ggml's shaders take
-		assert.LessOrEqual(t, decode["Number of GPRs"], int64(136), "decode")
-		assert.LessOrEqual(t, prefill["Number of GPRs"], int64(203), "prefill")
+		offsets := 0 // int4 keeps two more sums for each row
+		if k.Spec.Store.Codecs == codec.Both(codec.Int4) {
+			offsets = 2
+		}
+		assert.LessOrEqual(t, decode["Number of GPRs"], int64(136+offsets*g.Decode.Rows), "decode")
+		assert.LessOrEqual(t, prefill["Number of GPRs"], int64(203+offsets*g.Prefill.Rows), "prefill")
 	}
 	if g.HasMatrices() {
 		enginetest.FitsRegisters(t, dev, k.matrix())

@@ -49,6 +49,8 @@ func Table() []Shape {
 		shape("decode-e4m3", 32, 8, 128, engine.E4M3, Group{1, 4096, 1}),
 		shape("decode-batch-e4m3", 9, 3, 64, engine.E4M3, Group{16, 1024, 1}),
 		shape("prefill-e4m3", 9, 3, 64, engine.E4M3, Group{1, 512, 512}),
+		shape("decode-int8", 32, 8, 128, engine.Int8, Group{1, 4096, 1}),
+		shape("decode-int4", 32, 8, 128, engine.Int4, Group{1, 4096, 1}),
 		shape("prefill-long", 4, 1, 64, engine.F16, Group{1, 2048, 2048}),
 		shape("chunk", 4, 1, 128, engine.F16, Group{1, 4096, 128}),
 		shape("mixed", 9, 3, 64, engine.F16, Group{1, 256, 256}, Group{1, 2048, 64}, Group{14, 1024, 1}),

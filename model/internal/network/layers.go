@@ -57,6 +57,7 @@ type selfAttention struct {
 	relativeBias *engine.Tensor // may be nil
 	rope         *family.RoPE   // may be nil
 	attention    *attention.Attention
+	keyBias      keyBias
 	cached       bool
 	cacheLayer   int
 }
@@ -70,6 +71,7 @@ func (l *loader) selfAttention(a family.SelfAttention, masking attention.Masking
 	if a.QNorm != "" {
 		s.headGains = l.upload(append(l.floats(a.QNorm+".weight", dim), l.floats(a.KNorm+".weight", dim)...), 2*dim)
 	}
+	s.keyBias = l.keyBias(a)
 	s.relativeBias = l.relativeBias(a.Relative, a.Heads.Query)
 
 	kind := attentionKind{heads: a.Heads, scale: a.Scale, masking: masking, window: a.Window}

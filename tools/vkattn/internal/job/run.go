@@ -99,7 +99,7 @@ func (f *feeder) open(ctx context.Context) (err error) {
 		_, keys := j.lengths(i)
 		config.Blocks += (keys + config.BlockSize - 1) / config.BlockSize
 	}
-	config.Blocks = max(config.Blocks, 1)
+	config.Blocks, config.KeyCentres = max(config.Blocks, 1), j.keyCentres(f.attn.Config())
 	if f.cache, err = paged.New(f.dev, config); err != nil {
 		return err
 	}
