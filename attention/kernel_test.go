@@ -122,6 +122,10 @@ func TestVendorGeometries(t *testing.T) {
 	run("FP8 in pairs, in one split", intel, false, trial.Case{
 		Config: attention.Config{QHeads: 1, HeadDim: 16}, Sequences: long, Splits: 1, Type: engine.E5M2, KeyScale: 0.05, ValueScale: 3,
 	})
+	run("integers in pairs", nvidia, false, trial.Case{
+		Config:    attention.Config{QHeads: 2, KVHeads: 1, HeadDim: 128, ValueDim: 96},
+		Sequences: append(long, appended(3, 30)), Type: engine.KeysAndValues(engine.Int4, engine.Int8), Centred: true, LSE: true,
+	})
 	run("one key at a time", intel, false, trial.Case{Config: attention.Config{QHeads: 1, HeadDim: 256}, Sequences: long[1:]})
 	run("many splits", nvidia, false, trial.Case{
 		Config: attention.Config{QHeads: 2, HeadDim: 60}, Sequences: long, Splits: 75, LSE: true, Sinks: true,
@@ -132,6 +136,13 @@ func TestVendorGeometries(t *testing.T) {
 			requireRight(t, nvidia, trial.Case{
 				Config: attention.Config{QHeads: 1, HeadDim: 8, ValueDim: 16}, Options: attention.Options{"matrices": true, "half_precision": true, "matrix_step": 64},
 				Sequences: []paged.Entry{appended(100, 50)}, Type: engine.E4M3, BlockSize: 16,
+			})
+		})
+		t.Run("matrices on integers", func(t *testing.T) {
+			t.Parallel()
+			requireRight(t, nvidia, trial.Case{
+				Config: attention.Config{QHeads: 1, HeadDim: 32, ValueDim: 16}, Options: attention.Options{"matrices": true, "half_precision": true},
+				Sequences: []paged.Entry{appended(100, 50)}, Type: engine.Int4, Centred: true, LSE: true,
 			})
 		})
 		run("matrices on an f16 cache", nvidia, true, trial.Case{

@@ -74,6 +74,10 @@ func drawKernel(r *rand.Rand, paths []attention.Path) (c trial.Case, trees bool,
 		card = pick(r, "a770", "rtx4090")
 	}
 	c.Slopes, c.Angles = seldom(), config.RoPE.Dim > 0 && !c.InvFreqs && often()
+	if c.Storage == trial.Paged && c.KeyScale == 0 && often() {
+		keys, values := pick(r, engine.Int8, engine.Int4, c.Type), pick(r, engine.Int8, engine.Int4, c.Type)
+		c.Type, c.Centred = engine.KeysAndValues(keys, values), often()
+	}
 	return c, trees, card
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"github.com/vkattn/vkattn/engine"
 	"github.com/vkattn/vkattn/internal/harness/enginetest"
+	"github.com/vkattn/vkattn/internal/reference"
 	"github.com/vkattn/vkattn/paged"
 )
 
@@ -46,7 +47,7 @@ func (f *fixture) layer(layer int) (source int, shape paged.LayerConfig) {
 	c := f.config
 	switch {
 	case c.PerLayer == nil:
-		return layer, paged.LayerConfig{KVHeads: c.KVHeads, HeadDim: c.HeadDim, ValueDim: c.ValueDim}
+		return layer, paged.LayerConfig{KVHeads: c.KVHeads, HeadDim: c.HeadDim, ValueDim: c.ValueDim, Type: c.Type}
 	case c.PerLayer[layer].Reads:
 		return f.layer(c.PerLayer[layer].Source)
 	}
@@ -62,7 +63,7 @@ func (f *fixture) storing() (layers []int) {
 	return layers
 }
 
-// vectors returns the keys (part 0) or values (part 1) of tokens. Every type
+// vectors returns the keys (part 0) or values (part 1) of tokens. Every float type
 // holds them exactly, and their sizes differ, so that their scales do.
 func (f *fixture) vectors(layer, part int, tags []int32) []float32 {
 	layer, shape := f.layer(layer)
@@ -82,6 +83,19 @@ func (f *fixture) vectors(layer, part int, tags []int32) []float32 {
 		}
 	}
 	return out
+}
+
+// held returns the vectors as the cache gives them back.
+func (f *fixture) held(layer, part int, tags []int32) []float32 {
+	source, shape := f.layer(layer)
+	vectors := f.vectors(layer, part, tags)
+	switch {
+	case part == 1:
+		return reference.Store(shape.Type.Values(), vectors, shape.ValueDim, 0)
+	case f.config.KeyCentres == nil:
+		return reference.Store(shape.Type.Keys(), vectors, shape.HeadDim, 0)
+	}
+	return reference.StoreKeys(shape.Type, vectors, shape.HeadDim, 0, f.config.KeyCentres[source])
 }
 
 // dense returns the keys and values of tokens as tensors.
@@ -163,7 +177,7 @@ func (f *fixture) expect(seq *paged.Sequence, tags ...int32) {
 		k, v := f.empty(layer, held)
 		require.NoError(f.t, f.submit(func(rec *engine.Recording) { seq.Export(rec, layer, k, v) }))
 		for part, tensor := range []*engine.Tensor{k, v} {
-			f.equal(f.vectors(layer, part, tags[len(tags)-held:]), enginetest.Floats(f.t, tensor))
+			f.equal(f.held(layer, part, tags[len(tags)-held:]), enginetest.Floats(f.t, tensor))
 			require.NoError(f.t, tensor.Close())
 		}
 	}

@@ -221,9 +221,10 @@ func TestDeviceAgainstListModel(t *testing.T) {
 		{engine.E4M3, paged.HND, nil, 2000},
 		{engine.E5M2, paged.HDN, []int{5, 0}, 1000},
 		{engine.F16, paged.NHD, []int{2, 7}, 0},
+		{int8Int4, paged.HND, []int{0, 6}, 1500},
 	} {
 		t.Run(fmt.Sprint(c), func(t *testing.T) {
-			config := small(9)
+			config := centred(small(9))
 			config.Type, config.Layout, config.Windows, config.BlockSize = c.dtype, c.layout, c.windows, 3
 			config.HostBytes = c.hostBytes
 			w := &world{fixture: newFixture(t, config), rng: rand.New(rand.NewPCG(uint64(seed), 2)), seen: seen}

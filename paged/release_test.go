@@ -24,6 +24,7 @@ var releasedSequences = []struct {
 	name      string
 	cacheType engine.DType
 	scales    paged.Scales
+	centred   bool
 }{
 	{name: "f32", cacheType: engine.F32},
 	{name: "f16", cacheType: engine.F16},
@@ -32,6 +33,9 @@ var releasedSequences = []struct {
 	{name: "e5m2-dynamic", cacheType: engine.E5M2},
 	{name: "e4m3-static", cacheType: engine.E4M3, scales: releasedScales},
 	{name: "e5m2-static", cacheType: engine.E5M2, scales: releasedScales},
+	{name: "int8", cacheType: engine.Int8},
+	{name: "int4", cacheType: engine.Int4},
+	{name: "int8-int4-centred", cacheType: int8Int4, centred: true},
 }
 
 func TestReleasedSequencesOpenWhole(t *testing.T) {
@@ -39,6 +43,9 @@ func TestReleasedSequencesOpenWhole(t *testing.T) {
 		t.Run(released.name, func(t *testing.T) {
 			config := small(8)
 			config.Type, config.Scales, config.Windows = released.cacheType, released.scales, []int{0, 4}
+			if released.centred {
+				config = centred(config)
+			}
 			path := filepath.Join("testdata", "released", released.name+".kv")
 			tags := count(0, 10)
 

@@ -34,7 +34,7 @@ type Cache struct {
 	// Round returns the value of the code that x is stored as. With Fit, it rounds the scale and the offset.
 	Round func(x float32) float32
 	// Error is the most that Round changes a number by, as a share of that number or,
-	// with Fit, about the most that a whole vector moves by, as a share of its length.
+	// with Fit, about how far a whole vector moves, as a share of its length.
 	Error float64
 	// Scale returns what a vector is multiplied by before it is rounded, given its
 	// largest magnitude, which is positive and finite. Only floats with scales have it.

@@ -118,9 +118,9 @@ func LogSoftmax(logits []float32) []float64 {
 	for _, logit := range logits {
 		total += math.Exp(float64(logit) - peak)
 	}
-	logProbs := make([]float64, len(logits))
+	logProbs, logTotal := make([]float64, len(logits)), math.Log(total)
 	for i, logit := range logits {
-		logProbs[i] = float64(logit) - peak - math.Log(total)
+		logProbs[i] = float64(logit) - peak - logTotal
 	}
 	return logProbs
 }

@@ -133,7 +133,15 @@ func TestPerplexity(t *testing.T) {
 	assert.InEpsilon(t, math.Exp(-sum/float64(len(c.Scores))), got.Perplexity, 1e-4)
 	assert.Equal(t, 2*len(c.Scores), got.Tokens)
 	assert.EqualValues(t, 2*2*2*8*4, got.BytesPerToken) // layers, keys and values, heads, head size, bytes
+	assert.Nil(t, got.KL)
 
+	against := func(kv string) float64 {
+		return *callJSON[perplexityResult](t, "perplexity", "--model", dir, "--text", path, "--kv", kv, "--against", "f32").KL
+	}
+	assert.Zero(t, against("f32"))
+	assert.Positive(t, against("int4"))
+
+	call(t, "perplexity", "--against", "int8/i32").fails(t, exitUsage, "KEYS/VALUES")
 	call(t, "perplexity").fails(t, exitUsage, "--text")
 	call(t, "perplexity", "--model", dir, "--text", path, "--context", "200").fails(t, exitFailed, "context holds 128")
 	require.NoError(t, os.WriteFile(path, []byte("a"), 0o600))

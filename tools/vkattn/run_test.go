@@ -32,9 +32,10 @@ func loadFloats(t *testing.T, path, name string) (values []float32, shape []int)
 func TestRunMatchesPyTorch(t *testing.T) {
 	want, wantShape := loadFloats(t, realLayer, "expected")
 	for flags, c := range map[string]struct{ steps, bytes, least, most float64 }{
-		"":                    {1, 768, 0, 2e-3},
-		"--chunk 1":           {150, 768, 0, 1e-5},
-		"--chunk 1 --kv e4m3": {150, 408, 0.01, 0.1},
+		"":                         {1, 768, 0, 2e-3},
+		"--chunk 1":                {150, 768, 0, 1e-5},
+		"--chunk 1 --kv e4m3":      {150, 408, 0.01, 0.1},
+		"--chunk 1 --kv int8/int4": {150, 312, 0.01, 0.1},
 	} {
 		t.Run(flags, func(t *testing.T) {
 			out := filepath.Join(t.TempDir(), "out.safetensors")
@@ -49,6 +50,22 @@ func TestRunMatchesPyTorch(t *testing.T) {
 			require.Equal(t, wantShape[:2], shape)
 		})
 	}
+}
+
+func TestRunCentresBiasedKeys(t *testing.T) {
+	var entries []safetensors.Entry
+	for _, name := range []string{"q", "k", "v", "expected"} {
+		values, shape := loadFloats(t, realLayer, name)
+		for i := 5; name == "k" && i < len(values); i += 16 {
+			values[i] += 300 // the softmax cancels it
+		}
+		entries = append(entries, safetensors.Floats(name, values, shape...))
+	}
+	path := filepath.Join(t.TempDir(), "biased.safetensors")
+	require.NoError(t, safetensors.Save(path, nil, entries...))
+	r := callJSON[map[string]any](t, "run", path, "--chunk", "1", "--kv", "int8/int4")
+	require.Equal(t, "int8/int4", r["kv"])
+	require.Less(t, r["max_error"], 0.1)
 }
 
 func zeroTensor(name string, t safetensors.DType, shape ...int) safetensors.Entry {
