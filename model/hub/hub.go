@@ -1,4 +1,4 @@
-// Package hub turns a model argument, a folder or a Hugging Face id, into a local folder.
+// Package hub turns a model argument, a path or a Hugging Face id, into a local folder or GGUF file.
 //
 // Downloads go to the standard hub cache, which the package shares with Python's huggingface_hub:
 // each reads what the other wrote. Only the files that inference needs are fetched. A broken
@@ -51,6 +51,8 @@ var (
 	ErrNetwork = errors.New("hub: no network")
 	// ErrNoWeights means the model lacks weights in the safetensors format, or some of them.
 	ErrNoWeights = errors.New("hub: no safetensors weights")
+	// ErrNoFile means the GGUF file is not there, or a type names none of a model's files, or several.
+	ErrNoFile = errors.New("hub: no such GGUF file")
 	// ErrCorrupt means a download failed its size or hash check, or a weight index is invalid.
 	ErrCorrupt = errors.New("hub: corrupt model file")
 )
@@ -85,6 +87,9 @@ var idPattern = regexp.MustCompile(`^(\w[\w.-]{0,95}/)?\w[\w.-]{0,95}$`)
 // Resolve returns the folder that holds a model. The argument is an existing folder, or an id
 // such as "google/flan-t5-small", optionally followed by "@" and a branch, tag or commit.
 // A folder wins over an id of the same name.
+//
+// It returns a GGUF file if the argument is one, or is an id with ":" and a type or a file's
+// name, as in "owner/name-GGUF:Q4_K_M". Only that file is fetched, in all its parts.
 func Resolve(ctx context.Context, model string, opts Options) (string, error) {
 	path := expandHome(model)
 	info, statErr := os.Stat(path)
@@ -94,7 +99,10 @@ func Resolve(ctx context.Context, model string, opts Options) (string, error) {
 	if statErr == nil {
 		return "", fmt.Errorf("%w: %q is a file; name a GGUF file, or the folder that holds %s", ErrNoFolder, model, configFile)
 	}
-	id, revision, pinned := strings.Cut(model, "@")
+	id, revision, tag, pinned, tagged := splitArgument(model)
+	if !tagged && isGGUF(model) {
+		return "", fmt.Errorf("%w: %w; a file on the hub is named as OWNER/REPO:TYPE", ErrNoFile, statErr)
+	}
 	if !idPattern.MatchString(id) || strings.Contains(id, "--") || strings.Contains(id, "..") {
 		return "", fmt.Errorf("%w: %w, and %q is not a Hugging Face id such as owner/name", ErrNoFolder, statErr, model)
 	}
@@ -104,21 +112,42 @@ func Resolve(ctx context.Context, model string, opts Options) (string, error) {
 	if !staysInside(revision) {
 		return "", fmt.Errorf("%w: %q is not a branch, tag or commit of %s", ErrUnknownModel, revision, id)
 	}
+	if tagged && !staysInside(tag) {
+		return "", fmt.Errorf("%w: %q is neither a type nor a file of %s", ErrNoFile, tag, id)
+	}
 	env, err := readEnvironment()
 	if err != nil {
 		return "", err
 	}
 	f := &fetcher{client: newClient(env, id, opts.Retrying), cache: newRepoCache(env, id), progress: opts.Progress, refresh: opts.Refresh}
-	dir, err := f.resolve(ctx, revision)
+	if tagged {
+		path, err = f.resolveGGUF(ctx, revision, tag)
+	} else {
+		path, err = f.resolve(ctx, revision)
+	}
 	switch {
 	case err == nil:
-		return dir, nil
+		return path, nil
 	case ctx.Err() != nil:
 		return "", fmt.Errorf("hub: fetching %s: %w", model, context.Cause(ctx))
-	case !pinned && (errors.Is(err, ErrUnknownModel) || errors.Is(err, ErrNetwork) && !f.client.answered):
+	case !pinned && !tagged && (errors.Is(err, ErrUnknownModel) || errors.Is(err, ErrNetwork) && !f.client.answered):
 		return "", fmt.Errorf("%w; there is no folder %q either", err, model)
 	}
 	return "", err
+}
+
+// splitArgument reads ID@REVISION:TAG, where the last two are optional and may change places.
+// The letter of a Windows drive is no id.
+func splitArgument(model string) (id, revision, tag string, pinned, tagged bool) {
+	id, tag, tagged = strings.Cut(model, ":")
+	if len(id) == 1 {
+		id, tag, tagged = model, "", false
+	}
+	id, revision, pinned = strings.Cut(id, "@")
+	if !pinned {
+		tag, revision, pinned = strings.Cut(tag, "@")
+	}
+	return id, revision, tag, pinned, tagged
 }
 
 // fetcher fills one model's cache from the hub.
@@ -151,7 +180,7 @@ func (f *fetcher) resolve(ctx context.Context, revision string) (string, error) 
 func (f *fetcher) fetchRevision(ctx context.Context, revision string) (string, error) {
 	config, err := f.client.describe(ctx, revision, configFile)
 	if isNoFile(err) {
-		return "", fmt.Errorf("%w: the hub has no %s for %s at revision %s", ErrUnknownModel, configFile, f.client.id, revision)
+		return "", fmt.Errorf("%w: the hub has no %s for %s at revision %s%s", ErrUnknownModel, configFile, f.client.id, revision, f.ggufHint(ctx, revision))
 	}
 	if err != nil {
 		return "", err
@@ -195,7 +224,7 @@ func (f *fetcher) fetchWeights(ctx context.Context, commit string) error {
 		err = f.fetch(ctx, commit, weightIndex)
 	}
 	if isNoFile(err) {
-		return fmt.Errorf("%w: %s has neither %s nor %s", ErrNoWeights, f.client.id, singleWeights, weightIndex)
+		return fmt.Errorf("%w: %s has neither %s nor %s%s", ErrNoWeights, f.client.id, singleWeights, weightIndex, f.ggufHint(ctx, commit))
 	}
 	if err != nil {
 		return err

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/vkattn/vkattn/internal/gguf"
 	"github.com/vkattn/vkattn/internal/pyjson"
 )
 
@@ -91,7 +92,9 @@ func otherWeights(dir string) string {
 	entries, _ := os.ReadDir(dir) // the hint is optional
 	for _, entry := range entries {
 		switch filepath.Ext(entry.Name()) {
-		case ".safetensors", ".bin", ".gguf", ".pt", ".pth", ".h5", ".msgpack", ".onnx":
+		case gguf.Extension:
+			return gguf.FolderHint(dir)
+		case ".safetensors", ".bin", ".pt", ".pth", ".h5", ".msgpack", ".onnx":
 			return fmt.Sprintf("; %s cannot take their place", entry.Name())
 		}
 	}
