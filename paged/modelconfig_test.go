@@ -12,6 +12,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/vkattn/vkattn/engine"
+	"github.com/vkattn/vkattn/internal/gguf"
+	"github.com/vkattn/vkattn/internal/harness/gguftest"
 	"github.com/vkattn/vkattn/paged"
 )
 
@@ -92,4 +94,20 @@ func FuzzParseModelConfig(f *testing.F) {
 		assert.Positive(t, min(c.Layers, c.KVHeads, c.HeadDim))
 		assert.Contains(t, []int{0, c.Layers}, len(c.Windows))
 	})
+}
+
+func TestModelConfigFromGGUF(t *testing.T) {
+	const folder = "../model/testdata/gguf/"
+	for name, want := range map[string]paged.Config{
+		"llama3-00002-of-00003": {Layers: 2, KVHeads: 2, HeadDim: 8},
+		"mistral":               {Layers: 2, KVHeads: 2, HeadDim: 8, Windows: []int{9, 9}},
+		"smollm3":               {Layers: 4, KVHeads: 2, HeadDim: 8},
+	} {
+		got, err := paged.ReadModelConfig(folder + name + ".gguf")
+		require.NoError(t, err)
+		assert.Equal(t, want, got, name)
+	}
+	_, err := paged.ReadModelConfig(gguftest.Changed(t, folder+"qwen2.gguf", gguf.Metadata{"general.architecture": "mamba"}))
+	assert.ErrorIs(t, err, engine.ErrInvalid)
+	assert.ErrorContains(t, err, "mamba")
 }

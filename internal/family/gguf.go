@@ -142,6 +142,8 @@ func (t *Translation) readSizes() {
 	// Only the embeddings are sure to count the tokens that pad a vocabulary.
 	if table := t.file.Tensor("token_embd.weight"); table != nil && len(table.Shape) == 2 {
 		t.values["vocab_size"] = table.Shape[0]
+	} else {
+		m.Malformed("there is no tensor token_embd.weight with a row for each token")
 	}
 }
 
