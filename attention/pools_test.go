@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -77,7 +78,7 @@ func TestPools(t *testing.T) {
 }
 
 func TestPoolsAsOtherDevices(t *testing.T) {
-	for name, o := range map[string]engine.Options{"a GPU": {As: "rtx4090"}, "many launches": {WorkBudget: 1}} {
+	for name, o := range map[string]engine.Options{"a GPU": {As: "rtx4090"}, "many launches": {WorkBudget: 100 * time.Microsecond}, "a launch an item": {WorkBudget: 1}} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			dev, c := enginetest.Open(t, o), ragged(small)

@@ -6,8 +6,9 @@
 //     takes the splits that the short ones leave.
 //  2. The splits of the atoms before its own give its place among the items, and
 //     among the partial results.
-//  3. It writes its items, and empties a share of the spare ones. A sequence's
-//     first atom also copies its blocks to where the attention kernels look.
+//  3. It deals its items round as few launches as the watchdogs allow, and empties a
+//     share of the spare ones. A sequence's first atom also copies its blocks to
+//     where the attention kernels look.
 //
 // Reference: Lot and Deal in attention/internal/schedule.
 #version 450
@@ -17,7 +18,7 @@
 layout(push_constant) uniform Parameters {
     TABLE_PARAMETERS
     int behind, ahead;
-    uint firstAtom, atoms, firstItem, items, launches, passes, threads;
+    uint firstAtom, atoms, firstLaunch, launches, launchKeys, passes, threads;
     uint partRows, mostSplits;
     uint shares, filling, leastSplit, safeSplit;
 };
@@ -26,6 +27,7 @@ layout(binding = 1) restrict readonly buffer Atoms { ivec4 atomQuads[]; };
 layout(binding = 2) restrict readonly buffer Spans { ivec4 spans[]; };
 layout(binding = 3) restrict writeonly buffer Plan { int plan[]; };
 layout(binding = 3) restrict writeonly buffer PlanQuads { ivec4 planQuads[]; };
+layout(binding = 4) restrict readonly buffer Launches { Launch launchList[]; };
 
 const uint LANE_ATOMS = LOT_ATOMS / WIDTH;
 const Item EMPTY = Item(0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0);
@@ -53,28 +55,36 @@ uint splitsOf(uint keys, uint fixedSplits, uint size) {
     return fixedSplits > 0 ? fixedSplits : clamp(CEIL_DIV(keys, size), 1, mostSplits);
 }
 
-// runStart returns where a run begins, if `count` items are cut into nearly equal runs.
-uint runStart(uint run, uint runs, uint count) { return run * (count / runs) + min(run, count % runs); }
+Launch launchAt(uint launch, uint pass) { return launchList[firstLaunch + launch * passes + pass]; }
 
-// putItem deals the items round the launches, and those of a launch round a CPU driver's threads.
-void putItem(uint rank, Item item) {
-    uint launch = rank % launches, inLaunch = rank / launches;
-    uint at = firstItem + runStart(launch, launches, items);
-    at += runStart(inLaunch % threads, threads, CEIL_DIV(items - launch, launches)) + inLaunch / threads;
+// putItem writes a launch's rank-th item, in every pass. Each thread of a CPU driver
+// takes one contiguous run of a launch, so the ranks go round those runs.
+void putItem(uint launch, uint rank, Item item) {
+    uint items = launchAt(launch, 0).items, thread = rank % threads;
+    uint place = thread * (items / threads) + min(thread, items % threads) + rank / threads;
     for (uint pass = 0; pass < passes; pass++) {
-        WRITE_ITEM(planQuads, at + pass * items, item);
+        uint at = launchAt(launch, pass).first + place;
+        WRITE_ITEM(planQuads, at, item);
         item.partial++;
     }
 }
 
-void putSplits(Item whole, uint splits) {
+void putSplits(Item whole, uint splits, uint used) {
     int base = whole.begin & -SPLIT_GRAIN, size = int(inGrains(CEIL_DIV(uint(whole.end - base), splits)));
     for (int split = int(gl_LocalInvocationID.x); split < splits; split += int(WIDTH)) {
         Item part = whole;
         part.begin = clamp(base + split * size, whole.begin, whole.end);
         part.end = min(base + (split + 1) * size, whole.end);
         part.partial += split * int(passes);
-        putItem(splitsBefore + split, part);
+        uint rank = splitsBefore + split;
+        putItem(rank % used, rank / used, part);
+    }
+}
+
+void emptySpareItems(uint used) {
+    for (uint launch = gl_WorkGroupID.x; launch < launches; launch += atoms) {
+        uint taken = launch < used ? (allSplits + used - 1 - launch) / used : 0, items = launchAt(launch, 0).items;
+        for (uint rank = taken + gl_LocalInvocationID.x; rank < items; rank += WIDTH) putItem(launch, rank, EMPTY);
     }
 }
 
@@ -113,13 +123,15 @@ void main() {
     uint splits = splitsOf(whole.end - whole.begin, whole.splits, size);
     whole.splits = splits * passes;
     whole.partial = whole.splits > 1 ? int(partsBefore * partRows) : -1;
-    putSplits(whole, splits);
-    for (uint rank = allSplits + own * WIDTH + lane; rank < items; rank += atoms * WIDTH) putItem(rank, EMPTY);
+    uint used = min(CEIL_DIV(allKeys + allSplits * SPLIT_GRAIN, launchKeys), launches);
+    putSplits(whole, splits, used);
+    emptySpareItems(used);
     if (whole.query == 0) copyBlocks(whole);
 
-    // The reduction's items follow the launches', if any atom can have several parts.
+    // A reduction follows the launches if any atom can have several parts.
     if (lane == 0 && mostSplits * passes > 1) {
         whole.tokens = whole.splits > 1 ? whole.tokens : 0;
-        WRITE_ITEM(planQuads, firstItem + passes * items + own, whole);
+        uint at = launchAt(launches, 0).first + own;
+        WRITE_ITEM(planQuads, at, whole);
     }
 }

@@ -28,6 +28,11 @@ Span unpackSpan(ivec4 quads[1]) { return Span(quads[0].x, quads[0].y, quads[0].z
 
 #define WRITE_ITEM(QUADS, INDEX, VALUE) (QUADS[3 * (INDEX) + 0] = ivec4(VALUE.row, VALUE.tokens, VALUE.position, VALUE.table), QUADS[3 * (INDEX) + 1] = ivec4(VALUE.begin, VALUE.end, VALUE.partial, VALUE.splits), QUADS[3 * (INDEX) + 2] = ivec4(VALUE.sequence, VALUE.query, VALUE.treeStart, 0))
 
+struct Launch {
+    uint first;
+    uint items;
+};
+
 struct Turn {
     uint sequence;
     int offset;

@@ -17,6 +17,9 @@ type Span struct {
 	_          int32
 }
 
+// A Launch is the run of a list's items that one dispatch reads.
+type Launch struct{ First, Items uint32 }
+
 // A Turn says by which position a row turns: Offset, plus any length that the device has for Sequence.
 type Turn struct {
 	Sequence uint32
@@ -35,6 +38,6 @@ const (
 func poolDeclarations() []string {
 	return []string{
 		constant("int", "ABSENT", Absent) + constant("int", "SPLIT_GRAIN", SplitGrain) + constant("uint", "LOT_ATOMS", LotAtoms),
-		record[Entry](), record[Span]() + writer[Span](), writer[Item](), structure[Turn](),
+		record[Entry](), record[Span]() + writer[Span](), writer[Item](), structure[Launch](), structure[Turn](),
 	}
 }

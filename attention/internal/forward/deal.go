@@ -60,6 +60,18 @@ func (w *dealtList) Fill(dst []byte) error {
 	return nil
 }
 
+// A launchList uploads where each launch of a list has its items.
+type launchList struct{ *list }
+
+func (l launchList) Size() int { return 4 * abi.Words[abi.Launch]() * len(l.schedule.Launches) }
+
+func (l launchList) Fill(dst []byte) error {
+	for i, launch := range l.schedule.Launches {
+		kernel.As[abi.Launch](dst)[i] = abi.Launch{First: uint32(l.itemsAt/itemWords + launch.FirstItem), Items: uint32(launch.Items)}
+	}
+	return nil
+}
+
 type dealSpec struct{}
 
 func (dealSpec) Module() kernel.Module { return kernel.Module{Name: "deal"} }
@@ -73,14 +85,15 @@ func (s *Scheduled) deal() error {
 	w, rules := s.dealt, &s.dealt.schedule.Rules
 	var space [32]engine.Arg
 	common := append(s.Pools.appendTableArgs(space[:0]),
-		engine.Bind("Atoms", s.rec.Input(w)), engine.Bind("Spans", s.spans), engine.Bind("Plan", w.memory),
+		engine.Bind("Atoms", s.rec.Input(w)), engine.Bind("Launches", s.rec.Input(launchList{&w.list})),
+		engine.Bind("Spans", s.spans), engine.Bind("Plan", w.memory),
 		engine.Int("behind", int32(rules.Reach.Behind)), engine.Int("ahead", int32(rules.Reach.Ahead)),
 		word("passes", rules.Pool.Passes), word("threads", max(rules.Geometry.Fill.CPUThreads, 1)))
 	for _, lot := range w.lots.List {
-		words := int64(lot.Atoms*(lot.Atoms*itemWords+w.tableWidth) + lot.Items*itemWords)
+		words := int64(lot.Atoms*(lot.Atoms*itemWords+w.tableWidth) + lot.Shares*itemWords)
 		s.rec.Dispatch(pipeline, engine.Grid{X: lot.Atoms, Work: 4 * words * kernel.WorkPerByte}, append(common,
 			word("firstAtom", lot.FirstAtom), word("atoms", lot.Atoms), word("partRows", lot.PartRows), word("mostSplits", lot.MostSplits),
-			word("firstItem", w.itemsAt/itemWords+lot.FirstItem), word("items", lot.Items), word("launches", lot.Launches),
+			word("firstLaunch", lot.FirstLaunch), word("launches", lot.Launches), word("launchKeys", lot.LaunchKeys),
 			word("shares", lot.Shares), word("filling", lot.Filling), word("leastSplit", lot.LeastSplit), word("safeSplit", lot.SafeSplit))...)
 	}
 	return nil

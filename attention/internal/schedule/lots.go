@@ -27,10 +27,12 @@ type Lots struct {
 // A Lot is a wave of one kernel's atoms, whose splits are of one size.
 type Lot struct {
 	FirstAtom, Atoms int
-	// Each pass has Items, in that many Launches. Those of the reduction follow.
-	FirstItem, Items, Launches int
-	PartRows                   int // partial rows for each part of an atom
-	MostSplits                 int // of one atom
+	// Its launches are in the schedule from FirstLaunch on, each once for every pass, and
+	// then its reduction. The items go round as many as give each LaunchKeys, and the rest stay empty.
+	FirstLaunch, Launches, LaunchKeys int
+
+	PartRows   int // partial rows for each part of an atom
+	MostSplits int // of one atom
 
 	// A split has 1/Filling of the lot's keys, kept between LeastSplit and SafeSplit,
 	// but no less than 1/Shares of them: the lot has no room for more.
@@ -70,13 +72,13 @@ func (s *Schedule) LayLots(lots *Lots, rules Rules, sequences []Sequence) error 
 	return nil
 }
 
-// nextLot takes as many tasks as fit the scratch memory, a binding and deal.comp.
+// nextLot takes as many tasks as fit the scratch memory, a grid, a binding and deal.comp.
 func (s *Schedule) nextLot(tasks []task, sequences []Sequence) tally {
 	t, firstRow := tally{kernel: tasks[0].kernel}, rowOf(&tasks[0].atom, sequences)
 	for i := range tasks[:min(len(tasks), abi.LotAtoms)] {
 		next := &tasks[i]
 		more := s.tallied(t, next, &sequences[next.sequence])
-		fits := next.kernel == t.kernel && more.keys <= lotKeys && s.fitsScratch(&more, s.leastShares(&more)) &&
+		fits := next.kernel == t.kernel && more.keys <= lotKeys && s.hasRoom(&more, s.leastShares(&more)) &&
 			rowOf(&next.atom, sequences)+next.tokens-firstRow <= s.Limits.BindingRows
 		if i > 0 && !fits {
 			break
@@ -116,15 +118,20 @@ func (s *Schedule) filling(t *tally) int {
 	return max(items, 1)
 }
 
+// launchKeys returns the most keys that keep a launch under watchdogs.
+func (s *Schedule) launchKeys(t *tally) int {
+	return int(min(max(s.Limits.Work/2/s.workPerKey(t.kernel, t.tokens), SplitGrain), lotKeys))
+}
+
 // leastShares returns the shares that fill the device, and that keep the longest
 // possible splits under watchdogs and within longestSplit.
 func (s *Schedule) leastShares(t *tally) int {
-	longest := int(min(max(s.Limits.Work/2/s.workPerKey(t.kernel, t.tokens), SplitGrain), longestSplit))
-	return max(kernel.CeilDiv(t.keys, longest), s.filling(t))
+	return max(kernel.CeilDiv(t.keys, min(s.launchKeys(t), longestSplit)), s.filling(t))
 }
 
-func (s *Schedule) fitsScratch(t *tally, shares int) bool {
-	return s.roomOf(t, shares).partialRows <= s.scratchRows()
+func (s *Schedule) hasRoom(t *tally, shares int) bool {
+	room := s.roomOf(t, shares)
+	return room.partialRows <= s.scratchRows() && room.items <= s.Limits.Groups[1]
 }
 
 // roomOf returns the most that a lot can ask for, if no split is shorter than 1/shares of
@@ -145,32 +152,46 @@ func (s *Schedule) roomOf(t *tally, shares int) demand {
 	return room
 }
 
-// launchLot appends a lot's launches. Where the scratch memory allows, they have room
-// for safe splits of as many keys as the pool holds; only forks can have more.
+// launchLot appends a lot's launches. They have room for safe splits of as many keys as
+// the pool holds, where the scratch memory allows. Only forks can have more: their
+// splits and launches then stretch, and the work that is declared allows for that.
 func (s *Schedule) launchLot(t *tally, tasks []task, sequences []Sequence) (Lot, error) {
 	safe := s.safeSplit(t.kernel, t.tokens)
 	unshared := min(t.keys, t.mostAtoms*s.Pool.Blocks*s.Pool.BlockSize)
 	wanted := max(s.leastShares(t), kernel.CeilDiv(unshared, safe))
-	shares := max(sort.Search(wanted, func(i int) bool { return !s.fitsScratch(t, i+1) }), 1)
+	shares := max(sort.Search(wanted, func(i int) bool { return !s.hasRoom(t, i+1) }), 1)
 	room := s.roomOf(t, shares)
-	if s.Items+room.items*s.Pool.Passes+room.reduced > s.mostItems() {
-		return Lot{}, fmt.Errorf("%w: the step's splits take more than the %d bytes that the device binds: give the plan a lower Capacity",
-			engine.ErrLimit, s.Limits.BindingBytes)
-	}
-
 	lot := Lot{
-		Atoms: t.atoms, FirstItem: s.Items, Items: room.items, PartRows: t.tokens * s.Geometry.Heads.Query, MostSplits: room.parts / s.Pool.Passes,
+		Atoms: t.atoms, PartRows: t.tokens * s.Geometry.Heads.Query, MostSplits: room.parts / s.Pool.Passes,
+		FirstLaunch: len(s.Launches), LaunchKeys: s.launchKeys(t),
 		Filling: s.filling(t), LeastSplit: s.leastSplit(t.kernel), SafeSplit: safe, Shares: shares,
 	}
-	last, before := &tasks[len(tasks)-1], len(s.Launches)
+	lot.Launches = min(kernel.CeilDiv(max(unshared, t.keys/mostStretch)+room.items*SplitGrain, lot.LaunchKeys), room.items)
+
+	last := &tasks[len(tasks)-1]
 	l := Launch{Kernel: t.kernel, FirstRow: rowOf(&tasks[0].atom, sequences)}
 	l.Rows = rowOf(&last.atom, sequences) + last.tokens - l.FirstRow
 	l.FirstResult, l.Results = l.FirstRow, l.Rows
-	s.launchKernel(l, &room)
-	lot.Launches = (len(s.Launches) - before) / s.Pool.Passes
+	s.launchShrinking(l, &room, lot.Launches)
 	s.launchReduction(l, &room)
 	s.PartialRows = max(s.PartialRows, room.partialRows)
+	if s.Items > s.mostItems() {
+		return lot, fmt.Errorf("%w: the step's splits take more than the %d bytes that the device binds: give the plan a lower Capacity",
+			engine.ErrLimit, s.Limits.BindingBytes)
+	}
 	return lot, nil
+}
+
+// launchShrinking appends launches of which any first few can hold all the items between
+// them. Short sequences thus fill the device in one launch, however long they might have been.
+func (s *Schedule) launchShrinking(l Launch, room *demand, launches int) {
+	for n := range launches {
+		l.Items = kernel.CeilDiv(room.items, n+1)
+		l.Grid = engine.Grid{X: s.tiling(l.Kernel).Tiles * s.Geometry.Heads.KV, Y: l.Items, Work: room.work / int64(launches)}
+		for l.Pass = range s.Pool.Passes {
+			s.appendLaunch(l)
+		}
+	}
 }
 
 // appendAtoms lists the tasks last first: a GPU starts items in order, and later queries see more keys.

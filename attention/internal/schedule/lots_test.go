@@ -17,6 +17,8 @@ func TestLotsHaveRoomForAnyLengths(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		rules, queries := drawRules(t), rapid.SampledFrom([]int{1, 1, 2, 20, 300}).Draw(t, "queries")
 		rules.Capacity, rules.Pool.Passes = rapid.SampledFrom([]int{300, 6000, 131072}).Draw(t, "capacity"), rapid.IntRange(1, 2).Draw(t, "passes")
+		rules.Limits.Groups[1] = rapid.SampledFrom([]int{MaxSplits, 65535}).Draw(t, "groups")
+		rules.Limits.BindingBytes = 128 << 20 // the least that a device may have
 		count := rapid.SampledFrom([]int{1, 2, 7, 1 + 600/queries}).Draw(t, "sequences")
 		var s Schedule
 		var lots Lots
@@ -60,7 +62,14 @@ func requireRoom(t *rapid.T, s *Schedule, lot Lot, atoms []abi.Item, lengths []i
 			t.Fatalf("%d keys in %d splits, in %+v", keys[i], splits, lot)
 		}
 	}
-	if len(atoms) > abi.LotAtoms || items > lot.Items || partialRows > s.PartialRows {
+	used := min(kernel.CeilDiv(all+items*SplitGrain, lot.LaunchKeys), lot.Launches)
+	for n := range used {
+		l := s.Launches[lot.FirstLaunch+n*s.Pool.Passes]
+		if kernel.CeilDiv(items-n, used) > l.Items || l.Items > s.Limits.Groups[1] {
+			t.Fatalf("%d items over %d launches do not fit %+v", items, used, l)
+		}
+	}
+	if len(atoms) > abi.LotAtoms || partialRows > s.PartialRows {
 		t.Fatalf("%d items and %d partial rows of %d, in %+v", items, partialRows, s.PartialRows, lot)
 	}
 }
