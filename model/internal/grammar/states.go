@@ -44,6 +44,7 @@ type states struct {
 	stacks   map[frame]*stack
 	forks    map[string]*stack
 	byHeads  map[string]*state
+	byRests  map[string]*state // by the stacks that it was reached from, which many bytes have in common
 	bytes    int // roughly, that all of them take
 	lastID   uint64
 	searches uint64
@@ -59,7 +60,8 @@ func (s *states) forget() {
 	for _, old := range s.byHeads {
 		old.next, old.mask = nil, nil
 	}
-	s.stacks, s.forks, s.byHeads, s.bytes = map[frame]*stack{}, map[string]*stack{}, map[string]*state{}, 0
+	s.stacks, s.forks = map[frame]*stack{}, map[string]*stack{}
+	s.byHeads, s.byRests, s.bytes = map[string]*state{}, map[string]*state{"": dead}, 0
 }
 
 func (s *states) newStack(f frame, forks []*stack) *stack {
@@ -124,15 +126,17 @@ func (s *states) after(from *state, b byte) *state {
 			rests = append(rests, s.push(t, head.done+1, head.below))
 		}
 	}
-	from.next[b] = s.reach(rests)
+	key := sortedKey(rests)
+	if s.byRests[key] == nil {
+		s.byRests[key] = s.reach(rests)
+		s.bytes += stackBytes + len(key)
+	}
+	from.next[b] = s.byRests[key]
 	return from.next[b]
 }
 
 // reach returns the state of some stacks, by opening their terms until each wants a byte.
 func (s *states) reach(stacks []*stack) *state {
-	if len(stacks) == 0 {
-		return dead
-	}
 	s.searches++
 	search := search{states: s, todo: stacks}
 	search.run()
