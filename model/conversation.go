@@ -112,7 +112,7 @@ func (c *Conversation) check() error {
 }
 
 // Say adds a user's message, and starts the reply. The text stays text, whatever it spells.
-// The request gives the reply's options; it has no Prompt and no Beams. Say does not wait:
+// The request gives the reply's options; it has no Prompt. Say does not wait:
 // a bad Schema, or a message that cannot fit the context, is the stream's error.
 //
 // The turn joins the messages when its stream ends. A reply that is cancelled, by
@@ -123,8 +123,8 @@ func (c *Conversation) check() error {
 // system prompt is kept. That room is at most half of the context, and a quarter without MaxTokens.
 func (c *Conversation) Say(ctx context.Context, text string, request Request) (*Stream, error) {
 	switch {
-	case len(request.Prompt) > 0 || request.Beams > 1:
-		return nil, invalid("a reply takes no Prompt and no Beams")
+	case len(request.Prompt) > 0:
+		return nil, invalid("a reply takes no Prompt: the messages make it")
 	case !utf8.ValidString(text):
 		return nil, fmt.Errorf("%w: the message is not UTF-8", tokenizer.ErrText)
 	}

@@ -92,6 +92,21 @@ func TestATurnComputesOnlyWhatIsNew(t *testing.T) {
 	assert.Zero(t, g.Stats().Cache.Used)
 }
 
+func TestRepliesByBeamsAndDrafts(t *testing.T) {
+	g, fresh := chatGenerator(t, "testdata/tiny/llama", 0), chatGenerator(t, "testdata/tiny/llama", 0)
+	c := converse(t, g, model.ConversationConfig{})
+	for _, r := range []model.Request{{MaxTokens: 4, Beams: 3}, {MaxTokens: 12, Draft: model.NGramDraft}} {
+		got := say(t, c, "no no no", r)
+		messages := c.Messages()
+		var err error
+		r.Prompt, err = chatTokenizer(t).EncodeChat(messages[:len(messages)-1], nil)
+		require.NoError(t, err)
+		r.Chat, r.Draft = true, 0
+		assert.Equal(t, generate(t, fresh, r), got.ids)
+		checkLastReply(t, fresh, c, say(t, c, "hi", talkative(2)))
+	}
+}
+
 func TestConversationsShareTheirSystemPrompt(t *testing.T) {
 	g := chatGenerator(t, "testdata/tiny/llama", 0)
 	first := converse(t, g, model.ConversationConfig{System: innkeeper})
@@ -281,7 +296,7 @@ func TestAFailedTurnLeavesNoMessage(t *testing.T) {
 		require.NoError(t, err)
 		assert.ErrorIs(t, hear(s).err, want)
 	}
-	for _, r := range []model.Request{{Prompt: []int32{7}}, {Beams: 2}, {TopK: -1}} {
+	for _, r := range []model.Request{{Prompt: []int32{7}}, {TopK: -1}} {
 		_, err := c.Say(t.Context(), "ale", r)
 		assert.ErrorIs(t, err, engine.ErrInvalid)
 	}

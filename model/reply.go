@@ -76,7 +76,7 @@ func (c *Conversation) answer(r *reply, messages []tokenizer.Message, request Re
 
 	j := g.newJob(r.ctx, request, true)
 	j.constraint = constraint
-	j.narrator.limitContext(c.limit() - len(p.ids) + 1)
+	j.limitContext(c.limit() - len(p.ids) + 1)
 	err = c.run(j, func(e Event) {
 		if e.Finish != "" {
 			last = append(last, e)
@@ -88,9 +88,12 @@ func (c *Conversation) answer(r *reply, messages []tokenizer.Message, request Re
 }
 
 // limitContext ends the request after room tokens, if nothing does so earlier.
-func (n *narrator) limitContext(room int) {
-	if room < n.left {
-		n.left, n.exhausted = room, FinishContext
+func (j *job) limitContext(room int) {
+	if room < j.narrator.left {
+		j.narrator.left, j.narrator.exhausted = room, FinishContext
+	}
+	if j.search != nil {
+		j.search.limit = j.narrator.left
 	}
 }
 
