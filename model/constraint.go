@@ -34,7 +34,7 @@ func compileSchema(schema []byte) (*grammar.Grammar, error) {
 	compiled, err := grammar.Schema(schema)
 	switch {
 	case errors.Is(err, grammar.ErrUnsupported):
-		return nil, fmt.Errorf("%w: the schema has the %w", ErrUnsupported, err)
+		return nil, fmt.Errorf("%w: the schema: %w", ErrUnsupported, err)
 	case err != nil:
 		return nil, fmt.Errorf("%w: the schema: %w", engine.ErrInvalid, err)
 	}

@@ -28,6 +28,11 @@ type prompt struct {
 
 func setupGenerate(flags *flag.FlagSet) action {
 	f := &generateFlags{}
+	f.declareGenerate(flags)
+	return f.run
+}
+
+func (f *generateFlags) declareGenerate(flags *flag.FlagSet) {
 	f.request.MaxTokens = 64
 	f.declare(flags, true)
 	f.declareRequest(flags)
@@ -48,7 +53,6 @@ func setupGenerate(flags *flag.FlagSet) action {
 	flags.BoolVar(&f.request.Chat, "chat", false, "put each prompt in the model's chat template, as a user's message; --system implies it")
 	countFlag(flags, &f.request.MaxTokens, "max-tokens", 1, mostTokens, "stop after `N` new tokens (default: 64)")
 	countFlag(flags, &f.request.Beams, "beams", 1, 128, "search with `N` beams (default: greedy)")
-	return f.run
 }
 
 func (f *generateFlags) addIDs(text string) error {
@@ -79,6 +83,10 @@ func (f *generateFlags) check(ctx context.Context, inv *invocation) error {
 	if err := f.checkRequest(ctx, inv); err != nil {
 		return err
 	}
+	return f.readPrompts(ctx, inv)
+}
+
+func (f *generateFlags) readPrompts(ctx context.Context, inv *invocation) error {
 	for i, p := range f.prompts {
 		if p.file == "" {
 			continue

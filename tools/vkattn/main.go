@@ -37,6 +37,7 @@ func commands() []command {
 		{"check", "", "Check every kernel path against the reference, and print a report", setupCheck},
 		{"tune", "", "Find the fastest kernels on this device, and save them", setupTune},
 		{"generate", "", "Generate text with a model", setupGenerate},
+		{"chat", "", "Hold a conversation with a model", setupChat},
 		{"perplexity", "", "Measure what a cache type costs in quality and saves in memory", setupPerplexity},
 		{"version", "", "Print the version", setupVersion},
 	}

@@ -14,7 +14,7 @@ import (
 )
 
 // ErrUnsupported means that a schema has a keyword that cannot be enforced.
-var ErrUnsupported = errors.New("unsupported keyword")
+var ErrUnsupported = errors.New("cannot enforce the keyword")
 
 // A Grammar is a set of texts, which is not empty. It never changes, so goroutines may share it.
 type Grammar struct{ root *term }
