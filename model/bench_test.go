@@ -36,13 +36,14 @@ func randomPrompt(n int, seed uint64) []int32 {
 	return ids
 }
 
-// decodeStep returns the least mean time of four steps in a row of a steady greedy batch.
+// decodeStep returns the least mean time of four steps in a row of a steady batch of requests like r.
 // Single steps would show when the reader wakes, rather than how long they take.
-func decodeStep(b *testing.B, g *model.Generator, batch int) time.Duration {
+func decodeStep(b *testing.B, g *model.Generator, r model.Request, batch int) time.Duration {
 	const tokens, run = 14, 4
 	requests := make([]model.Request, batch)
 	for i := range requests {
-		requests[i] = model.Request{Prompt: randomPrompt(16, uint64(i)), MaxTokens: tokens}
+		r.Prompt, r.MaxTokens, r.Seed = randomPrompt(16, uint64(i)), tokens, uint64(i)
+		requests[i] = r
 	}
 	before := g.Stats().Generated
 	streams, err := g.Start(b.Context(), requests...)
@@ -117,13 +118,29 @@ func BenchmarkDecode(b *testing.B) {
 			require.NoError(b, rec.Submit(b.Context()))
 			floor = min(floor, time.Since(began))
 		}
-		one, eight = min(one, decodeStep(b, g, 1)), min(eight, decodeStep(b, g, 8))
+		one, eight = min(one, decodeStep(b, g, model.Request{}, 1)), min(eight, decodeStep(b, g, model.Request{}, 8))
 	}
 	b.ReportMetric(milliseconds(floor), "floor-ms")
 	b.ReportMetric(milliseconds(one), "step-ms")
 	b.ReportMetric(milliseconds(eight), "batch8-step-ms")
 	b.ReportMetric(one.Seconds()/floor.Seconds(), "step/floor")
 	b.ReportMetric(8*one.Seconds()/eight.Seconds(), "batch8-gain")
+}
+
+// BenchmarkSampledStep should give ratios of at most 1.1 to a greedy step, at batch 64.
+func BenchmarkSampledStep(b *testing.B) {
+	g := newGenerator(b, load(b, benchDevice(b), resolve(b, smolLM2)), model.GeneratorConfig{BlockSize: 16, Blocks: 256, StepTokens: 1024})
+	const endToken = 2
+	goOn := map[int32]float32{endToken: minusInfinity}
+	greedy, topP, all := never, never, never
+	for b.Loop() {
+		greedy = min(greedy, decodeStep(b, g, model.Request{}, 64))
+		topP = min(topP, decodeStep(b, g, model.Request{Temperature: 0.8, TopP: 0.95, LogitBias: goOn}, 64))
+		all = min(all, decodeStep(b, g, model.Request{Temperature: 0.8, TopK: 40, TopP: 0.95, MinP: 0.05, RepetitionPenalty: 1.1, LogitBias: goOn}, 64))
+	}
+	b.ReportMetric(milliseconds(greedy), "greedy-ms")
+	b.ReportMetric(topP.Seconds()/greedy.Seconds(), "top-p/greedy")
+	b.ReportMetric(all.Seconds()/greedy.Seconds(), "all/greedy")
 }
 
 // BenchmarkSharedPrefix should give a prefix-gain of at least 5.

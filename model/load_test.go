@@ -22,14 +22,14 @@ import (
 
 type object = map[string]any
 
-func rewrite(t *testing.T, path string, change func([]byte) []byte) {
+func rewrite(t testing.TB, path string, change func([]byte) []byte) {
 	t.Helper()
 	data, err := os.ReadFile(path)
 	require.NoError(t, err)
 	require.NoError(t, os.WriteFile(path, change(data), 0o600))
 }
 
-func setOptions(t *testing.T, path string, options object) {
+func setOptions(t testing.TB, path string, options object) {
 	t.Helper()
 	rewrite(t, path, func(data []byte) []byte {
 		var all object
@@ -42,7 +42,7 @@ func setOptions(t *testing.T, path string, options object) {
 }
 
 // variant copies a tiny model, with options set in its config.json.
-func variant(t *testing.T, name string, options object) string {
+func variant(t testing.TB, name string, options object) string {
 	t.Helper()
 	dir := t.TempDir()
 	require.NoError(t, os.CopyFS(dir, os.DirFS("testdata/tiny/"+name)))
@@ -58,7 +58,7 @@ type stored struct {
 }
 
 // changeWeights rewrites a folder's weights, as one file.
-func changeWeights(t *testing.T, dir string, change func(tensors map[string]stored)) {
+func changeWeights(t testing.TB, dir string, change func(tensors map[string]stored)) {
 	t.Helper()
 	paths, err := hub.WeightFiles(dir)
 	require.NoError(t, err)

@@ -97,6 +97,7 @@ func (m *Model) catchUp(ctx context.Context, w *Want) error {
 		w.row = -1
 		return nil
 	}
+	l.ids = l.ids[:common]
 	if l.seq != nil && l.seq.Truncate(common) != nil { // a window has moved past it
 		l.Release()
 	}
@@ -105,9 +106,8 @@ func (m *Model) catchUp(ctx context.Context, w *Want) error {
 		if err != nil {
 			return err
 		}
-		l.seq = seq
+		l.seq, l.ids = seq, slices.Clone(known[:seq.Len()])
 	}
-	l.ids = append(l.ids[:min(common, l.seq.Len())], known[min(common, l.seq.Len()):l.seq.Len()]...)
 
 	for len(known)-len(l.ids) > 1 {
 		m.runner.Clear()
