@@ -1,6 +1,6 @@
 """Writes tiny random GGUF files with llama-quantize, and what transformers and llama.cpp make of them.
 
-Usage: tools/setup/with-llama-cpp python tools/make_gguf_cases.py
+Usage: python tools/make_gguf_cases.py
 
 NAME.json has transformers' results on the weights of NAME.gguf, as the gguf package widens them. tokens.json has
 llama-tokenize's ids, with the byte-level vocabulary under the name of each pre-tokenizer.
@@ -86,7 +86,8 @@ TEXTS = [
 ]
 
 
-def run(*command: str | Path, text: str = "") -> str:
+def llama(*arguments: str | Path, text: str = "") -> str:
+    command = (ROOT / "tools/peer/llama", *arguments)
     return subprocess.run(command, input=text.encode(), check=True, capture_output=True).stdout.decode()
 
 
@@ -123,8 +124,8 @@ def widen(model: Any, path: Path) -> None:
 
 def token_ids(folder: Path, pre_tokenizer: str | None) -> list[list[int]]:
     to_gguf.write(folder, folder / "words.gguf", pre_tokenizer)
-    command = ("llama-tokenize", "--model", str(folder / "words.gguf"), "--stdin", "--ids", "--no-escape")
-    return [json.loads(run(*command, text=text)) for text in TEXTS]
+    command = ("tokenize", "--model", str(folder / "words.gguf"), "--stdin", "--ids", "--no-escape")
+    return [json.loads(llama(*command, text=text)) for text in TEXTS]
 
 
 def main() -> None:
@@ -137,13 +138,13 @@ def main() -> None:
             folder, path = Path(temporary), OUT / f"{name}.gguf"
             model = save(folder, case)
             to_gguf.write(folder, folder / "f16.gguf", case.pre_tokenizer)
-            run("llama-quantize", *case.flags, folder / "f16.gguf", path, case.file_type, "1")
+            llama("quantize", *case.flags, folder / "f16.gguf", path, case.file_type, "1")
             widen(model, path)
             model.save_pretrained(folder)
             lines = ",\n".join(json.dumps(example) for example in expectations(folder, case.family))
             (OUT / f"{name}.json").write_text(f"[\n{lines}\n]\n")
             if case.split:
-                run("llama-gguf-split", "--no-tensor-first-split", "--split-max-tensors", "20", path, OUT / name)
+                llama("gguf-split", "--no-tensor-first-split", "--split-max-tensors", "20", path, OUT / name)
                 path.unlink()
             if case.pre_tokenizer:
                 tokens["byte_level"] = {pre: token_ids(folder, pre) for pre in PRE_TOKENIZERS}
