@@ -82,7 +82,7 @@ func (m *Model) Room(config GeneratorConfig) (blocks int, err error) {
 	return blocksWithin(m.network, config, free), nil
 }
 
-// needsOf returns the device memory of a generator.
+// needsOf returns the device memory of a generator, with that of its draft model.
 func needsOf(n *network.Network, config GeneratorConfig) (cache, scratch int64, err error) {
 	pool, err := config.pool(n)
 	if err != nil {
@@ -92,7 +92,15 @@ func needsOf(n *network.Network, config GeneratorConfig) (cache, scratch int64, 
 	if err != nil {
 		return 0, 0, err
 	}
-	return cache, n.ScratchBytes(blocks*pool.BlockSize, cmp.Or(config.StepTokens, defaultStepTokens), maxLogitRows), nil
+	tokens, stepTokens := blocks*pool.BlockSize, cmp.Or(config.StepTokens, defaultStepTokens)
+	scratch = n.ScratchBytes(tokens, stepTokens, maxLogitRows)
+	if config.DraftModel == nil || config.DraftModel.network.Device != n.Device {
+		return cache, scratch, nil
+	}
+	small := config.DraftModel.network
+	pool.Blocks = blocks
+	_, smallCache, err := draftPool(small, pool).Size()
+	return cache + smallCache, scratch + small.ScratchBytes(tokens, stepTokens, maxLogitRows), err
 }
 
 func blocksWithin(n *network.Network, config GeneratorConfig, room int64) int {

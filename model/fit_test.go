@@ -59,6 +59,10 @@ func TestWhatIsSaidToFitDoes(t *testing.T) {
 	require.True(t, ok, err)
 	assert.Equal(t, room*64, figures.FittingTokens)
 
+	halved, err := m.Room(model.GeneratorConfig{DraftModel: m})
+	require.NoError(t, err)
+	assert.LessOrEqual(t, halved, room/2, "a draft model has a cache of its own")
+
 	before := dev.Stats().LiveBytes
 	newGenerator(t, m, model.GeneratorConfig{Blocks: room})
 	assert.InEpsilon(t, slack, dev.Stats().LiveBytes-before, 0.1, "the cache and the activations take what was left")

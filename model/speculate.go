@@ -41,16 +41,21 @@ func newDraftModel(small, large *network.Network, like paged.Config, stepTokens 
 	case small.Answers() != large.Answers():
 		return nil, invalid("the draft model is %s and the model %s; both or neither must have an encoder", small.Family, large.Family)
 	}
+	cache, err := paged.New(small.Device, draftPool(small, like))
+	if err != nil {
+		return nil, fmt.Errorf("the draft model's cache: %w", err)
+	}
+	return draft.NewModel(small, cache, stepTokens, draftTokens/2, large.Vocabulary)
+}
+
+// draftPool describes a draft model's cache, which has as many blocks as the larger model's.
+func draftPool(small *network.Network, like paged.Config) paged.Config {
 	pool := paged.Config{
 		Layers: small.Layers, KVHeads: small.Heads.KV, HeadDim: small.Heads.Dim, Windows: small.Windows,
 		Type: like.Type, BlockSize: like.BlockSize, Blocks: like.Blocks,
 	}
 	small.FitKeyBiases(&pool)
-	cache, err := paged.New(small.Device, pool)
-	if err != nil {
-		return nil, fmt.Errorf("the draft model's cache: %w", err)
-	}
-	return draft.NewModel(small, cache, stepTokens, draftTokens/2, large.Vocabulary)
+	return pool
 }
 
 func (g *Generator) checkDraft(r *Request) error {

@@ -95,12 +95,12 @@ func (f *chatFlags) newGenerator(ctx context.Context, inv *invocation) (*model.G
 	if err != nil {
 		return nil, nil, err
 	}
-	m, err := f.load(ctx, inv, dir)
+	config := f.options().Generator
+	config.Tokenizer, err = tokenizer.Load(dir)
 	if err != nil {
 		return nil, nil, err
 	}
-	config := f.options().Generator
-	config.Tokenizer, err = tokenizer.Load(dir)
+	m, err := f.load(ctx, inv, dir)
 	if err != nil {
 		return nil, nil, err
 	}

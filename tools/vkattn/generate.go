@@ -111,15 +111,19 @@ func (f *generateFlags) run(ctx context.Context, inv *invocation) (err error) {
 	if err != nil {
 		return err
 	}
+	words, wordsErr := tokenizer.Load(dir)
+	needsWords := inv.given("prompt", "prompt-file", "stop", "json-schema")
+	if needsWords && errors.Is(wordsErr, tokenizer.ErrUnsupported) { // before gigabytes are loaded in vain
+		return wordsErr
+	}
 	m, err := f.load(ctx, inv, dir)
 	if err != nil {
 		return err
 	}
-	words, err := tokenizer.Load(dir)
-	if err != nil && inv.given("prompt", "prompt-file", "stop", "json-schema") {
-		return err
-	} else if err != nil {
-		inv.warnf("the output is ids without text: %v", err)
+	if wordsErr != nil && needsWords {
+		return wordsErr
+	} else if wordsErr != nil {
+		inv.warnf("the output is ids without text: %v", wordsErr)
 	}
 	requests, err := f.requests(words)
 	if err != nil {
@@ -129,9 +133,12 @@ func (f *generateFlags) run(ctx context.Context, inv *invocation) (err error) {
 	if err != nil {
 		return err
 	}
-	g, err := m.NewGenerator(model.GeneratorConfig{
-		CacheType: f.cacheType, BlockSize: f.blockSize, Blocks: f.poolBlocks(inv, m, requests), Tokenizer: words, DraftModel: draft,
-	})
+	config := model.GeneratorConfig{CacheType: f.cacheType, BlockSize: f.blockSize, Tokenizer: words, DraftModel: draft}
+	config.Blocks, err = f.poolBlocks(inv, m, config, requests)
+	if err != nil {
+		return err
+	}
+	g, err := m.NewGenerator(config)
 	if err != nil {
 		return err
 	}

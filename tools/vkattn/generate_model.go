@@ -114,25 +114,35 @@ func (f *modelFlags) options() model.Options {
 	return o
 }
 
-// poolBlocks sizes the cache from the memory that is free. It holds all the requests at
-// once if that leaves a tenth for other programs, and else they take turns.
-func (f *modelFlags) poolBlocks(inv *invocation, m *model.Model, requests []model.Request) int {
-	var all, largest, least int
+// A demand counts the blocks that requests need: all at once, the largest alone, and the least to begin.
+type demand struct{ all, largest, least int }
+
+// within returns a pool for the room that there is. It holds all the requests at once if
+// that leaves a tenth for other programs, and else they take turns.
+func (d demand) within(room int) int {
+	if d.largest > room {
+		return max(room, d.least) // NewGenerator refuses the second, and says what would fit
+	}
+	return max(d.largest, min(d.all, room-room/10))
+}
+
+// poolBlocks sizes the cache of a generator from the memory that is free.
+func (f *modelFlags) poolBlocks(inv *invocation, m *model.Model, config model.GeneratorConfig, requests []model.Request) (int, error) {
+	var d demand
 	for _, r := range requests {
-		prompt := kernel.CeilDiv(min(len(r.Prompt), m.Info().Context), f.blockSize)
+		prompt, beams := kernel.CeilDiv(min(len(r.Prompt), m.Info().Context), f.blockSize), max(r.Beams, 1)
 		own := kernel.CeilDiv(min(r.MaxTokens, m.Info().Context), f.blockSize) + 1 // each beam may copy the prompt's last block
-		need := prompt + max(r.Beams, 1)*own
-		all, largest, least = all+need, max(largest, need), max(least, prompt+max(r.Beams, 1))
+		need := prompt + beams*own
+		d = demand{d.all + need, max(d.largest, need), max(d.least, prompt+beams)}
 	}
-	room, _ := m.Room(f.options().Generator) // NewGenerator meets the same error
-	switch {
-	case largest <= room || f.overcommit:
-		return max(largest, min(all, room-room/10))
-	case least <= room:
-		inv.warnf("the device has room for a cache of %d tokens, so a request that grows beyond them will fail; a smaller --kv type holds more", room*f.blockSize)
-		return room
+	room, err := m.Room(config)
+	if f.overcommit {
+		room = max(room, d.largest)
 	}
-	return least // NewGenerator says what would fit
+	if err == nil && d.least <= room && room < d.largest {
+		inv.warnf("the device has room for a cache of %d tokens, and a request that grows beyond them will fail; a smaller --kv type holds more", room*f.blockSize)
+	}
+	return d.within(room), err
 }
 
 func mebibytes(n int64) string { return fmt.Sprintf("%.1f MiB", float64(n)/(1<<20)) }
