@@ -134,6 +134,26 @@ func TestPoolsRecordWithoutAllocating(t *testing.T) {
 	require.NoError(t, rec.Submit(t.Context()))
 }
 
+// As over a paged cache, a layer waits only for its new keys, for scatter, and for its splits.
+func TestPoolsAddNoBarrier(t *testing.T) {
+	dev, c := enginetest.Open(t, engine.Options{}), ragged(rotary(attention.ByPosition))
+	c.entries, c.lengths = c.entries[:1], c.lengths[:1]
+	r := newPoolRig(t, dev, c)
+	source := attention.State{Out: r.args.V, LSE: enginetest.Tensor(t, dev, engine.F32, []float32{0}, 1, 1)}
+	barriers := func(layers int) int64 {
+		rec := dev.Record()
+		defer func() { assert.NoError(t, rec.Close()) }()
+		for range layers {
+			attention.Merge(rec, attention.State{Out: r.args.K}, source, source) // any kernel that makes the keys
+			r.attn.Forward(rec, r.plan, r.args)
+		}
+		before := dev.Stats().Barriers
+		require.NoError(t, rec.Submit(t.Context()))
+		return dev.Stats().Barriers - before
+	}
+	assert.EqualValues(t, 3, barriers(2)-barriers(1))
+}
+
 func TestPoolsRefuseWrongSequences(t *testing.T) {
 	const low, high = math.MinInt32, math.MaxInt32
 	// The first and the last sequence of each case are right, if only just.
