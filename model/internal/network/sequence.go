@@ -98,29 +98,6 @@ func (s *Sequence) Free() {
 	}
 }
 
-// Drop takes the tokens [from, to) out of a sequence, as [paged.Sequence.Drop] does.
-// Call it only while no step is open.
-func (r *Runner) Drop(ctx context.Context, s *Sequence, from, to int) error {
-	long := r.isLong(s)
-	var rotations []paged.Rotation
-	for _, l := range r.network.decoder.layers {
-		a, ok := l.(*selfAttention)
-		if !ok {
-			continue
-		}
-		rotation, err := a.attention.Rotation(a.freqs(long))
-		if err != nil {
-			return err
-		}
-		rotations = append(rotations, rotation)
-	}
-	if err := s.self.Drop(ctx, from, to, rotations...); err != nil {
-		return err
-	}
-	s.long = long // however short it has become, it goes on with the frequencies of its last keys
-	return nil
-}
-
 // Reorder gives beams[i] the old tokens of beams[from[i]]. All have one prompt.
 func (r *Runner) Reorder(beams []*Sequence, from []int) error {
 	selves := make([]*paged.Sequence, len(beams))
