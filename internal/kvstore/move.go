@@ -77,8 +77,12 @@ func (s *Store) Scatter(rec *engine.Recording, slots engine.Range, k, v Rows, ro
 }
 
 func (s *Store) scatterSpec(k, v Rows, rotary Rotary) scatterSpec {
-	team := min(kernel.CeilPow2(s.octets()), kernel.Profile(s.dev).ScatterLanes)
+	lanes := kernel.Profile(s.dev).ScatterLanes
+	team := min(kernel.CeilPow2(s.octets()), lanes)
 	if s.format.Codecs.Any(codec.Codec.IsInteger) {
+		if lanes > 1 { // a GPU keeps one octet a lane in registers, and an array of them in memory
+			team = min(kernel.CeilPow2(s.octets()), moveWidth)
+		}
 		team = max(team, kernel.CeilPow2(kernel.CeilDiv(s.octets(), mostHeldOctets)))
 	}
 	return scatterSpec{s.rowsSpec(k, v), rotary, team, Octet}
