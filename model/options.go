@@ -11,7 +11,8 @@ import (
 // Options adjust [Load]. The zero value is ready to use. It is plain data.
 type Options struct {
 	// Precision says when prompts may be multiplied in f16, on a GPU's cooperative
-	// matrices. Activations are f32, so only [attention.Half] allows it.
+	// matrices, and when inputs to quantized weights may be rounded to 8 bits, for its
+	// integer dot products. Activations are f32, so only [attention.Half] allows it.
 	Precision attention.Precision
 	// Quantize rounds f32, f16 and bf16 matrices as they load. The output layer, which suffers
 	// most, gets [Q8_0] in either case. A matrix whose rows are no multiple of 32 stays as it is.

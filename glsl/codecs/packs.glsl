@@ -37,22 +37,29 @@ bool fillsBytes(uint codec) { return codec == Q8_0 || hasLevels(codec); }
 float zeroCode(uint codec) { return fillsBytes(codec) ? 128 : codec == Q6_K ? 32 : codec == Q5_0 ? 16 : codec == Q4_0 ? 8 : 4; }
 bool storesOffsets(uint codec) { return codec == Q4_1 || codec == Q5_1 || codec == Q2_K || codec == Q4_K || codec == Q5_K; }
 
-// fetchScales returns the quad of a pack's block, or the words that hold the block's and the pack's scales.
-uvec4 fetchScales(uint codec, uint row, uint packs, uint pack) {
-    uint plane = 4 * row + (lowWords(codec) + highWords(codec)) * packs, ofBlock = blockScaleBytes(codec);
-    if (ofBlock == 16) return weightQuad(plane / 4 + pack / 8);
-    uvec4 words = uvec4(0);
-    if (ofBlock > 0) words.x = weightWord(plane + pack / 8 * ofBlock / 4);
-    words.y = weightWord(plane + (packs / 8 * ofBlock + pack * packScaleBytes(codec)) / 4);
-    return words;
+// A pack's four fields are its part of each plane: low codes, high codes, the block's scales and its own.
+// fieldWords returns how many words hold each, and fieldPlaces the first of them, from the row's start.
+uvec4 fieldWords(uint codec) { return uvec4(lowWords(codec), highWords(codec), CEIL_DIV(uvec2(blockScaleBytes(codec), packScaleBytes(codec)), 4)); }
+uvec4 fieldPlaces(uint codec, uint packs, uint pack) {
+    uint low = lowWords(codec), high = highWords(codec), scales = (low + high) * packs, ofBlock = blockScaleBytes(codec);
+    return uvec4(low * pack, low * packs + high * pack, scales + pack / 8 * ofBlock / 4, scales + (packs / 8 * ofBlock + pack * packScaleBytes(codec)) / 4);
 }
+
+uvec4 fetchWords(uint row, uint place, uint count) {
+    if (count == 4) return weightQuad(row + place / 4);
+    if (count == 2) return uvec4(weightPair(2 * row + place / 2), 0, 0);
+    return uvec4(count == 1 ? weightWord(4 * row + place) : 0, 0, 0, 0);
+}
+
+// joinScales keeps a block's quad, or else a word of each field.
+uvec4 joinScales(uint codec, uvec4 ofBlock, uvec4 ofPack) { return blockScaleBytes(codec) == 16 ? ofBlock : uvec4(ofBlock.x, ofPack.x, 0, 0); }
 
 float halfOfE8M0(uint code) { return uintBitsToFloat(code < 2 ? 0x200000u << code : code - 1 << 23); }
 
 // scalesOf returns the scale and the offset of one half of a pack. Both are exact.
 vec2 scalesOf(uint codec, uvec4 words, uint packs, uint pack, uint side) {
     uint ofBlock = blockScaleBytes(codec);
-    vec2 outer = widenF16(uvec2(words.x >> (pack / 8 * ofBlock % 4 * 8), 0)).xy;
+    vec2 outer = widenF16(uvec2(ofBlock == 2 ? words.x >> (pack / 8 % 2 * 16) : words.x, 0)).xy;
     if (ofBlock == 16) {
         uvec3 nibbles = words.yzw >> (pack % 8 * 4);
         ivec2 factors = ivec2(nibbles.xy & 15u | uvec2(nibbles.z << 4, nibbles.z << 2) & 0x30u);
@@ -104,15 +111,12 @@ struct StoredPack {
     uvec4 low, high, scales;
 };
 
+StoredPack packOf(uint codec, uvec4 fields[4]) { return StoredPack(fields[0], fields[1], joinScales(codec, fields[2], fields[3])); }
+
 StoredPack fetchPack(uint codec, uint row, uint packs, uint pack) {
-    StoredPack p = StoredPack(uvec4(0), uvec4(0), fetchScales(codec, row, packs, pack));
-    if (lowWords(codec) == 4) p.low = weightQuad(row + pack);
-    else p.low.xy = weightPair(2 * row + pack);
-    uint plane = 4 * row + lowWords(codec) * packs;
-    if (highWords(codec) == 4) p.high = weightQuad(row + packs + pack);
-    if (highWords(codec) == 2) p.high.xy = weightPair(plane / 2 + pack);
-    if (highWords(codec) == 1) p.high.x = weightWord(plane + pack);
-    return p;
+    uvec4 places = fieldPlaces(codec, packs, pack), words = fieldWords(codec), fields[4];
+    UNROLLED(f, 4) fields[f] = fetchWords(row, places[f], words[f]);
+    return packOf(codec, fields);
 }
 
 // packCodes is codesOf for a whole pack. `four` must be known once loops are unrolled.
@@ -135,14 +139,12 @@ struct StoredOctet {
 };
 
 StoredOctet fetchOctet(uint codec, uint row, uint packs, uint octet) {
-    StoredOctet o = StoredOctet(uvec2(0), fetchScales(codec, row, packs, octet / 4), uvec2(packs, octet));
-    if (codec == Q8_0) {
-        o.codes = weightPair(2 * (row + octet / 2 % 2 * packs + octet / 4) + octet % 2);
-        return o;
-    }
-    o.codes.x = weightWord(4 * row + octet * lowWords(codec) / 4);
-    if (highWords(codec) > 0) o.codes.y = weightWord(4 * row + lowWords(codec) * packs + octet * highWords(codec) / 4);
-    return o;
+    uvec4 places = fieldPlaces(codec, packs, octet / 4), words = fieldWords(codec);
+    uvec4 scales = joinScales(codec, fetchWords(row, places.z, words.z), fetchWords(row, places.w, words.w));
+    uvec2 codes, at = places.xy + octet % 4 * words.xy / 4;
+    if (codec == Q8_0) codes = fetchWords(row, (octet % 4 < 2 ? places.x : places.y) + octet % 2 * 2, 2).xy;
+    else codes = uvec2(fetchWords(row, at.x, 1).x, fetchWords(row, at.y, min(words.y, 1)).x);
+    return StoredOctet(codes, scales, uvec2(packs, octet));
 }
 
 Octet widenOctet(uint codec, StoredOctet o) {

@@ -12,8 +12,6 @@
 // SLICES is then 1.
 layout(constant_id = 5) const uint RUN = 0;
 const uint HELD = RUN == 0 ? 1 : RUN;
-// A lane's octets come in groups that one load brings: a whole pack of quantized weights.
-const uint GROUP = QUANTIZED && RUN > 0 ? 4 : 1;
 
 // normalized returns a token's octet with its gains, and counts its squares.
 Octet normalized(uint t, Octet x, Octet gains) {
@@ -34,29 +32,19 @@ void accumulate(uint token, uint row, uint octet) {
     }
 }
 
-// loadRun widens the octets `at` of a row.
-void loadRun(uint row, uint at[HELD], out Octet weights[HELD]) {
-    if (!QUANTIZED) UNROLLED(o, HELD) weights[o] = loadWeights(row, at[o]);
-    else UNROLLED(p, HELD / 4) {
-        StoredPack stored = fetchPack(WEIGHT_CODEC, rowStart(row), octets / 4, at[4 * p] / 4);
-        UNROLLED(o, 4) weights[4 * p + o] = widenPack(WEIGHT_CODEC, stored, octets / 4, at[4 * p] / 4, o);
-    }
-}
-
 void accumulateRun(uint token, uint row, uint firstOctet) {
     Octet x[HELD][TOKENS], weights[HELD], gains;
     uint at[HELD];
     UNROLLED(o, HELD) {
-        uint group = firstOctet + o / GROUP * GROUP * TEAM;
-        bool inside = group < octets;
-        at[o] = (inside ? group : 0) + o % GROUP;
+        bool inside = firstOctet + o * TEAM < octets;
+        at[o] = inside ? firstOctet + o * TEAM : 0;
         if (NORM) gains = loadGains(at[o]);
         UNROLLED(t, TOKENS) x[o][t] = normalized(t, loadInputs(token + t, at[o]) * float(inside), gains);
     }
     // Registers cannot be indexed, so the rows' sums go round them instead.
     uint r = 0;
     [[dont_unroll]] do {
-        loadRun(row + r, at, weights);
+        UNROLLED(o, HELD) weights[o] = loadWeights(row + r, at[o]);
         float sum[TOKENS];
         UNROLLED(t, TOKENS) sum[t] = sums[t].row[0];
         UNROLLED(o, HELD) UNROLLED(t, TOKENS) sum[t] = addProducts(sum[t], weights[o], x[o][t]);
@@ -72,7 +60,7 @@ void main() {
     clearSums();
     [[dont_unroll]] do {
         if (RUN == 0) accumulate(token, row, first + rowLane());
-        else accumulateRun(token, row, first + GROUP * rowLane());
+        else accumulateRun(token, row, first + rowLane());
     } while ((first += HELD * ROW_LANES) < octets);
     finishSums(token, row);
 }

@@ -162,7 +162,9 @@ func BenchmarkLayer(b *testing.B) {
 	require.NoError(b, err)
 	fmt.Printf("%s\n|Type|Tokens|By|Tile|Layer, µs|GB/s|TFLOP/s|qkv|out|gate, up|down|\n|---|--:|---|---|--:|--:|--:|--:|--:|--:|--:|\n", dev.Info().Name)
 	for _, c := range []codec.Codec{codec.Q4_K, codec.Q8_0, codec.BF16, codec.Q4_0, codec.Q6_K} {
-		table := sync.OnceFunc(func() { printHeats(b, dev, c, heatsFor(best, c, c == codec.Q4_K || c == codec.Q8_0 || c == codec.BF16)) })
+		table := sync.OnceFunc(func() {
+			printHeats(b, dev, c, heatsFor(best, c, c == codec.Q4_K || c == codec.Q8_0 || c == codec.BF16))
+		})
 		b.Run(c.String(), func(b *testing.B) {
 			table()
 			b.ReportMetric(0, "ns/op")

@@ -13,16 +13,21 @@ var (
 		{Rows: 4, Tokens: 1, Depth: 2048, Width: 256}, {Rows: 4, Tokens: 1, Depth: 1024, Width: 128},
 		{Rows: 4, Tokens: 1, Depth: 1024, Width: 256}, {Rows: 4, Tokens: 1, Depth: 2048, Width: 128},
 		{Rows: 2, Tokens: 1, Depth: 1024, Width: 256}, {Rows: 8, Tokens: 1, Depth: 2048, Width: 128},
-		{Rows: 8, Tokens: 1, Depth: 4096, Width: 256},
+		{Rows: 8, Tokens: 1, Depth: 4096, Width: 256}, leanOne,
 	}
 	fewQuantizedSizes = []Size{
 		{Rows: 4, Tokens: 4, Depth: 1024, Width: 256}, {Rows: 2, Tokens: 4, Depth: 1024, Width: 256},
-		{Rows: 4, Tokens: 4, Depth: 512, Width: 128}, {Rows: 4, Tokens: 2, Depth: 1024, Width: 128},
+		{Rows: 4, Tokens: 4, Depth: 512, Width: 128}, {Rows: 4, Tokens: 2, Depth: 1024, Width: 128}, leanFew,
 	}
 	someQuantizedSizes = []Size{
 		{Rows: 4, Tokens: 4, Depth: 512, Width: 256}, {Rows: 4, Tokens: 8, Depth: 256, Width: 256},
-		{Rows: 4, Tokens: 8, Depth: 512, Width: 256}, {Rows: 2, Tokens: 8, Depth: 256, Width: 256},
+		{Rows: 4, Tokens: 8, Depth: 512, Width: 256}, {Rows: 2, Tokens: 8, Depth: 256, Width: 256}, leanSome,
 	}
+
+	// These are the defaults where a lane has only 128 registers.
+	leanOne  = Size{Rows: 2, Tokens: 1, Depth: 1024, Width: 128}
+	leanFew  = Size{Rows: 2, Tokens: 2, Depth: 512, Width: 128}
+	leanSome = Size{Rows: 2, Tokens: 3, Depth: 256, Width: 128}
 )
 
 // packsSpec holds the constants of glsl/model/matvec_packs.comp.
@@ -62,4 +67,28 @@ func (t Tiling) packsTile(size Size, fusion fusionSpec, columns int) tile {
 	lanes := lanesSpec{"matvec_packs", t.subgroup(), width, team, rows + 1}
 	s := packsSpec{rowSumsSpec{lanes, fusion, size.Tokens, rowLanes / team}, t.dots}
 	return tile{s, width / rowLanes * rows, size.Tokens, rowLanes * codec.PackElements}
+}
+
+// rowsSpec holds the constants of glsl/model/matvec_rows.comp.
+type rowsSpec struct {
+	lanesSpec
+	fusionSpec
+	Tokens int `glsl:"TOKENS"`
+	Span   int `glsl:"SPAN"`
+	Run    int `glsl:"RUN"`
+	texels bool
+}
+
+func (s rowsSpec) Module() kernel.Module {
+	return kernel.Module{Name: s.name, Lanes: s.subgroup, OnlySubgroups: true, Texels: s.texels}
+}
+
+func (s rowsSpec) pipeline(d *engine.Device) (*engine.Pipeline, error) { return kernel.Pipeline(d, s) }
+
+// takesPacks reports whether quantized weights have kernels of their own. A CPU driver's needs shuffles.
+func (t Tiling) takesPacks() bool { return !t.forCPU || t.shuffle && t.lanes >= 4 }
+
+func (t Tiling) rowsTile(size Size, fusion fusionSpec) tile {
+	lanes := lanesSpec{"matvec_rows", t.lanes, t.lanes, t.lanes, size.Tokens}
+	return tile{rowsSpec{lanes, fusion, size.Tokens, size.Rows, size.Passes, t.texels}, t.lanes * size.Rows, size.Tokens, size.Passes * codec.PackElements}
 }

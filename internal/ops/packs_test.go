@@ -40,7 +40,7 @@ func plainProduct(c codec.Codec, tokens, columns int) product {
 // A short run on a CPU driver takes the types that differ most: each kernel takes a second to compile.
 func quantizedCodecs(dev *engine.Device) []codec.Codec {
 	if testing.Short() && dev.Info().Kind == engine.CPU {
-		return []codec.Codec{codec.Q8_0, codec.Q4_K, codec.Q6_K}
+		return []codec.Codec{codec.Q8_0, codec.Q4_K, codec.Q6_K, codec.IQ4_XS}
 	}
 	return codec.Where(codec.Codec.Quantized)
 }
@@ -70,11 +70,12 @@ func TestQuantizedTiles(t *testing.T) {
 		tokens int
 	}{
 		"own, 3 tokens":          {tilingFor(kernel.Profile(dev)), 3},
+		"own, 20 tokens":         {tilingFor(kernel.Profile(dev)), 20},
 		"through shared memory":  {portableTiling(), 1},
 		"teams that share rows":  {gpuTiling(t, dev, true), 1},
 		"by f32, 3 tokens":       {gpuTiling(t, dev, false), 3},
 		"by bytes, 11 tokens":    {gpuTiling(t, dev, true), 11},
-		"more lanes than inputs": {gpuTiling(t, dev, true).with(OneQuantized, Size{Rows: 2, Tokens: 1, Depth: 256, Width: 128}), 1},
+		"more lanes than inputs": {gpuTiling(t, dev, true).with(SomeQuantized, leanSome), 11},
 	} {
 		fusion := fusionSpec{weightsSpec: weightsSpec{Codec: codec.Q5_0}, Norm: true, Bias: true, Activation: SiLU, Gated: true}
 		t.Run(name, func(t *testing.T) { passesItsCheck(t, dev, k.tiling, product{fusion, k.tokens, 4096}) })

@@ -4,6 +4,7 @@ package ops
 
 import (
 	"fmt"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -52,10 +53,10 @@ func TestKernelsFitTheirRegisters(t *testing.T) {
 			enginetest.PipelineFits(t, dev, s.Module().Name+name, pipeline)
 		}
 	}
-	linear := func(fusion int, c codec.Codec, columns int) {
+	linear := func(fusion int, c codec.Codec, columns int, most Load) {
 		f := stepFusions[fusion]
 		f.Codec = c
-		for load := range OneQuantized {
+		for load := range most + 1 {
 			o, sizes := product{f.fusionSpec, load.Tokens(), columns}, tiling
 			if load != OnMatrices {
 				sizes = tiling.with(OnMatrices, Size{})
@@ -67,13 +68,19 @@ func TestKernelsFitTheirRegisters(t *testing.T) {
 	}
 	// Every fusion is compiled in one type and width. The one that holds most is in the others too.
 	const gateAndUp = 2
+	// These keep most codes in flight, most scales, and most work on a code.
+	heaviest := []codec.Codec{codec.Q8_0, codec.Q5_K, codec.Q2_K, codec.Q6_K, codec.IQ4_XS}
 	for fusion := range stepFusions {
-		linear(fusion, codec.BF16, 4096)
+		linear(fusion, codec.BF16, 4096, OnMatrices)
 	}
-	linear(gateAndUp, codec.BF16, 576)
-	linear(gateAndUp, codec.Q5_0, 576)
+	linear(gateAndUp, codec.BF16, 576, OnMatrices)
+	linear(gateAndUp, codec.Q5_0, 576, OneToken)
 	for _, c := range codec.Where(codec.Codec.HoldsWeights) {
-		linear(gateAndUp, c, 4096)
+		most := OnMatrices
+		if c.Quantized() && !slices.Contains(heaviest, c) {
+			most = OneToken
+		}
+		linear(gateAndUp, c, 4096, most)
 		fits(", "+c.String(), lookUp{c}.spec(tiling))
 	}
 	fits("", headNorm{}.spec(tiling))
@@ -100,7 +107,7 @@ func TestRoofline(t *testing.T) {
 			hold(fmt.Sprintf("matvec, %s, %v", f.name, c), s, c.Bytes(8*(s.Rows-1)))
 		}
 	}
-	for _, c := range []codec.Codec{codec.Q8_0, codec.Q4_K, codec.Q6_K} {
+	for _, c := range []codec.Codec{codec.Q8_0, codec.Q4_K, codec.Q6_K, codec.IQ4_XS} {
 		for _, in := range []string{"f32", "bytes"} {
 			f, tiling := stepFusions[2], chipTiling(dev)
 			require.True(t, tiling.dots)

@@ -118,10 +118,13 @@ func productOf(l *Linear, tokens int) product {
 
 func (o product) load(t Tiling) Load {
 	load := t.loadOf(o.tokens)
-	if load <= SomeTokens && o.fusion.Codec.Quantized() && !t.forCPU {
-		return OneQuantized + load
+	switch {
+	case load > SomeTokens || !o.fusion.Codec.Quantized() || !t.takesPacks():
+		return load
+	case t.forCPU && o.tokens > 2*FewTokens.Tokens():
+		return SomeQuantized
 	}
-	return load
+	return OneQuantized + load
 }
 
 func (o product) tile(t Tiling) tile {

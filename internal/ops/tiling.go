@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 
-	"github.com/vkattn/vkattn/internal/codec"
 	"github.com/vkattn/vkattn/internal/kernel"
 	"github.com/vkattn/vkattn/internal/profile"
 )
@@ -19,7 +18,7 @@ const (
 	SomeTokens      // up to 32
 	ManyTokens
 	OnMatrices // above 16, where cooperative matrices are in use
-	// On a GPU, quantized weights have tiles of their own for the first three.
+	// Quantized weights have tiles of their own for the first three.
 	OneQuantized
 	FewQuantized
 	SomeQuantized
@@ -42,7 +41,7 @@ func (l Load) String() string {
 type Size struct {
 	// With Passes, matvec.comp gives a team Rows rows for Tokens tokens. On a GPU, so many
 	// teams share a row that each makes about that many passes over it. On a CPU
-	// driver, it is the most passes of a run.
+	// driver, it is the most passes of a run, and for matvec_rows.comp the packs of a step.
 	Rows, Tokens, Passes int
 	// With Depth, a workgroup stages that many columns of Rows rows: matmul.comp for as
 	// many tokens, and matmul_matrix.comp for as many as its subgroups hold.
@@ -92,6 +91,10 @@ var (
 	cpuSizes = [loads][]Size{
 		OneToken:  {{Rows: 32, Tokens: 1, Passes: 24}, {Rows: 16, Tokens: 1, Passes: 24}, {Rows: 32, Tokens: 1, Passes: 12}},
 		FewTokens: {{Rows: 16, Tokens: 4, Passes: 9}, {Rows: 32, Tokens: 4, Passes: 9}, {Rows: 16, Tokens: 8, Passes: 4}},
+
+		OneQuantized:  {{Rows: 4, Tokens: 1, Passes: 1}, {Rows: 2, Tokens: 1, Passes: 1}, {Rows: 6, Tokens: 1, Passes: 1}},
+		FewQuantized:  {{Rows: 4, Tokens: 4, Passes: 2}, {Rows: 4, Tokens: 4, Passes: 1}},
+		SomeQuantized: {{Rows: 6, Tokens: 16, Passes: 2}, {Rows: 4, Tokens: 16, Passes: 3}, {Rows: 4, Tokens: 8, Passes: 2}},
 	}
 )
 
@@ -128,9 +131,17 @@ func tilingFor(p *profile.Profile) Tiling {
 	t.lanes, t.shuffle = cmp.Or(p.Lanes, t.lanes), p.Lanes > 0 && p.Shuffles(p.Lanes) > 0
 	t.texels, t.matrices, t.limits = p.Texels, p.Matrices, p.Limits
 	t.unroll = p.Lanes >= 32 // Intel's are fewer
+	if p.Registers <= 128 {
+		t = t.with(OneQuantized, leanOne).with(FewQuantized, leanFew).with(SomeQuantized, leanSome)
+	}
 	if p.ForCPU() {
 		t.lanes, t.forCPU = cmp.Or(p.Lanes, 8), true
-		t.sizes = [loads]Size{OneToken: cpuSizes[OneToken][0], FewTokens: cpuSizes[FewTokens][0]}
+		t.sizes = [loads]Size{}
+		for load, sizes := range cpuSizes {
+			if sizes != nil {
+				t.sizes[load] = sizes[0]
+			}
+		}
 	}
 	return t
 }
@@ -162,6 +173,8 @@ func (t Tiling) candidates(load Load) []Size {
 	switch {
 	case load == OnMatrices && (!t.matrices.Present() || t.matrices.Emulated):
 		return nil
+	case load.quantized() && !t.takesPacks():
+		return nil
 	case t.forCPU:
 		return cpuSizes[load]
 	}
@@ -174,10 +187,10 @@ func (t Tiling) smaller(load Load) (Tiling, bool) {
 	switch {
 	case load == OnMatrices: // at their smallest, they still beat the plain kernel if they spill
 		size.Rows = min(size.Rows, max(size.Rows/2, profile.MatrixSpan))
-	case size.Width > 0 && size.Tokens > 2:
+	case load.quantized() && size.Tokens > 2:
 		size.Tokens /= 2
-	case size.Width > 0:
-		size.Rows = max(size.Rows/2, 2)
+	case load.quantized():
+		size.Rows = max(size.Rows/4*2, 2) // a gate needs an even number
 	case size.Depth > 0 && t.unroll:
 		t.unroll = false
 		return t, true
@@ -228,16 +241,15 @@ func (t Tiling) tile(load Load, fusion fusionSpec, columns int) tile {
 		m := t.matrices
 		lanes := lanesSpec{"matmul_matrix", m.Lanes, max(min(4*m.Lanes, gpuWidth), m.Lanes), m.Lanes / m.Shape.M, 1}
 		return tile{matrixSpec{lanes, fusion, m.Shape, size.Rows, size.Depth}, size.Rows, lanes.Width / lanes.Team, size.Depth}
-	case size.Width > 0:
+	case load.quantized() && t.forCPU:
+		return t.rowsTile(size, fusion)
+	case load.quantized():
 		return t.packsTile(size, fusion, columns)
 	case size.Depth > 0:
 		return tile{matmulSpec{fusion, size.Rows * size.Rows / 32, size.Rows, size.Depth, t.unroll}, size.Rows, size.Rows, size.Depth}
 	}
 	s := matvecSpec{rowSumsSpec{lanesSpec{"matvec", t.subgroup(), t.lanes, t.lanes, size.Rows + 1}, fusion, size.Tokens, 1}, 0, t.texels}
-	if t.forCPU && fusion.Codec.Quantized() {
-		const octets = codec.PackElements / 8
-		s.Run = octets * kernel.EvenShare(kernel.CeilDiv(columns, codec.PackElements*t.lanes), kernel.CeilDiv(size.Passes, octets))
-	} else if t.forCPU { // a workgroup is one SIMD vector
+	if t.forCPU { // a workgroup is one SIMD vector
 		s.Run = kernel.EvenShare(kernel.CeilDiv(columns, 8*t.lanes), size.Passes)
 	} else {
 		rowLanes := min(max(kernel.CeilPow2(columns/8/size.Passes), 16), gpuWidth)

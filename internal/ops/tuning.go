@@ -15,7 +15,7 @@ import (
 // winnersName is the entry of the tuning file. It changes with the kernels.
 func winnersName() (string, error) {
 	fingerprint, err := kernel.Fingerprint(kernel.Module{Name: "matvec", Lanes: 1}, kernel.Module{Name: "matvec_packs", Lanes: 1},
-		kernel.Module{Name: "matmul"}, kernel.Module{Name: "matmul_matrix"})
+		kernel.Module{Name: "matvec_rows"}, kernel.Module{Name: "matmul"}, kernel.Module{Name: "matmul_matrix"})
 	return "linear " + fingerprint, err
 }
 
@@ -64,7 +64,7 @@ type Contest struct {
 	layers, quantizedLayers []*Linear
 }
 
-// NewContest makes layers of a hidden size that is a multiple of 8. Those in bf16, and on a GPU those
+// NewContest makes layers of a hidden size that is a multiple of 8. Those in bf16, and those
 // in Q4_K, have at least weightBytes of weights, if 64 of them do, so that a pass need not find them in a cache.
 func NewContest(ctx context.Context, dev *engine.Device, hidden int, weightBytes int64) (*Contest, error) {
 	best, err := defaultTiling(dev, true)
@@ -73,7 +73,7 @@ func NewContest(ctx context.Context, dev *engine.Device, hidden int, weightBytes
 	}
 	s := newSample(ctx, &Pass{Rec: dev.Record()})
 	c := &Contest{sample: s, best: best, layers: s.feedForwards(codec.BF16, hidden, weightBytes)}
-	if !best.forCPU {
+	if best.takesPacks() {
 		c.quantizedLayers = s.feedForwards(codec.Q4_K, kernel.RoundUp(hidden, codec.Q4_K.Definition().BlockElements), weightBytes)
 	}
 	if err := s.Rec.Err(); err != nil {

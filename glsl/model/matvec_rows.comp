@@ -1,0 +1,116 @@
+// matvec_rows.comp: a linear layer of quantized weights on a CPU driver, where a workgroup
+// is one SIMD vector and loads cost far more than arithmetic.
+//
+// Each lane has SPAN rows of its own, and all lanes go along their rows together, RUN packs
+// at a time. One load then brings a token's inputs to a pack for all of them, shuffles hand
+// those round, and no sum crosses lanes. The grid is token tiles by row tiles.
+// Reference: Linear in internal/reference.
+// Variants: TEXEL
+#version 450
+
+#define SUBGROUP
+#include "shared/lanes.glsl"
+#include "model/linear.glsl"
+
+layout(constant_id = 4) const uint TOKENS = 1;
+layout(constant_id = 5) const uint SPAN = 2;
+layout(constant_id = 6) const uint RUN = 1; // the packs of a step
+
+// A pack has eight quads of inputs. A lane loads one, or two if there are only four lanes.
+const uint LOADERS = LANES < 8 ? 4 : 8;
+
+float sums[TOKENS][SPAN];
+Column squares; // with a row for each token
+
+// The quad that was last loaded from each plane of each row. It may hold the next packs' fields too.
+uvec4 held[SPAN][4], heldAt = uvec4(~0u);
+
+void loadPlanes(uint row, uvec4 places) {
+    uvec4 words = fieldWords(WEIGHT_CODEC);
+    UNROLLED(f, 4) if (words[f] > 0 && (f < 2 && words[f] == 4 || places[f] / 4 != heldAt[f])) {
+        UNROLLED(r, SPAN) held[r][f] = weightQuad(rowStart(row + r) + places[f] / 4);
+    }
+    heldAt = places / 4;
+}
+
+StoredPack heldPack(uint r, uvec4 places) {
+    uvec4 words = fieldWords(WEIGHT_CODEC), fields[4];
+    UNROLLED(f, 4) {
+        fields[f] = held[r][f];
+        if (words[f] < 4) fields[f].xy = mix(fields[f].xy, fields[f].zw, bvec2(places[f] % 4 >= 2));
+        if (words[f] < 2) fields[f].x = mix(fields[f].x, fields[f].y, places[f] % 2 == 1);
+    }
+    return packOf(WEIGHT_CODEC, fields);
+}
+
+// LOAD_SHARE gives a lane's share of a pack of floats.
+#define LOAD_SHARE(QUADS_OF, PACK) \
+    Octet(uintBitsToFloat(READ(QUADS_OF, 8 * (PACK) + laneIndex() % LOADERS)), \
+          LOADERS == 8 ? vec4(0) : uintBitsToFloat(READ(QUADS_OF, 8 * (PACK) + LOADERS + laneIndex())))
+
+// Registers cannot be indexed, so the tokens' sums go round them, and the next token's come first.
+// The loops over tokens stay rolled: the driver would interleave them, and spill every sum.
+void rotateSums() {
+    UNROLLED(r, SPAN) {
+        float first = sums[0][r];
+        UNROLLED(t, TOKENS - 1) sums[t][r] = sums[t + 1][r];
+        sums[TOKENS - 1][r] = first;
+    }
+    float first = squares.row[0];
+    UNROLLED(t, TOKENS - 1) squares.row[t] = squares.row[t + 1];
+    squares.row[TOKENS - 1] = first;
+}
+
+// multiply adds the products of a pack of each row with a token's, of which the lane has a share.
+void multiply(Octet weights[SPAN][4], Octet share, Octet gains) {
+    if (NORM) UNROLLED(q, 8 / LOADERS) squares.row[0] = addProducts(squares.row[0], share[q], share[q]);
+    if (NORM) share = matrixCompMult(share, gains);
+    UNROLLED(quad, 8) {
+        vec4 x = readLaneOctet(share, quad % LOADERS)[quad / LOADERS];
+        UNROLLED(i, 4) UNROLLED(r, SPAN) sums[0][r] = fma(weights[r][quad / 2][quad % 2][i], x[i], sums[0][r]);
+    }
+}
+
+// Past the end of a row, a step takes its last pack again, and multiplies that by zeros.
+uint packAt(uint pack) { return min(pack, octets / 4 - 1); }
+
+void loadShares(uint token, uint firstPack, out Octet shares[RUN]) {
+    uint start = min(token, tokens - 1) * (octets / 4);
+    UNROLLED(p, RUN) shares[p] = LOAD_SHARE(inputsQuads, start + packAt(firstPack + p)) * float(p == 0 || firstPack + p < octets / 4);
+}
+
+// accumulate widens RUN packs of each row, which the tokens then find in the CPU's first cache.
+// A load is a call that spills every register, so one token's inputs are loaded before that.
+void accumulate(uint token, uint row, uint firstPack) {
+    Octet weights[RUN][SPAN][4], gains[RUN], shares[RUN];
+    if (TOKENS == 1) loadShares(token, firstPack, shares);
+    UNROLLED(p, RUN) {
+        uint pack = packAt(firstPack + p);
+        uvec4 places = fieldPlaces(WEIGHT_CODEC, octets / 4, pack);
+        loadPlanes(row, places);
+        gains[p] = NORM ? LOAD_SHARE(gainQuads, pack) : ZERO_OCTET;
+        UNROLLED(o, 4) UNROLLED(r, SPAN) weights[p][r][o] = widenPack(WEIGHT_CODEC, heldPack(r, places), octets / 4, pack, o);
+    }
+    uint t = 0;
+    [[dont_unroll]] do {
+        if (TOKENS > 1) loadShares(token + t, firstPack, shares);
+        UNROLLED(p, RUN) multiply(weights[p], shares[p], gains[p]);
+        rotateSums();
+    } while (TOKENS > 1 && ++t < TOKENS);
+}
+
+void main() {
+    uint token = gl_WorkGroupID.x * TOKENS, row = (gl_WorkGroupID.y * LANES + laneIndex()) * SPAN, pack = 0, t = 0;
+    UNROLLED(t, TOKENS) UNROLLED(r, SPAN) sums[t][r] = 0;
+    UNROLLED(t, TOKENS) squares.row[t] = 0;
+    UNROLLED(r, SPAN) UNROLLED(f, 4) held[r][f] = uvec4(0);
+    [[dont_unroll]] do accumulate(token, row, pack);
+    while ((pack += RUN) < octets / 4);
+
+    if (NORM) UNROLLED(bit, LOG2(LOADERS)) addLaneXor(squares, 1u << bit);
+    [[dont_unroll]] do {
+        float factor = normFactor(squares.row[0]);
+        UNROLLED(o, SPAN / PARTS) finish(token + t, row + o * PARTS, vec2(sums[0][o * PARTS], sums[0][o * PARTS + PARTS - 1]) * factor);
+        rotateSums();
+    } while (++t < TOKENS);
+}
