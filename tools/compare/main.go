@@ -1,6 +1,7 @@
 // Command compare times the standard table beside ggml's attention, on Vulkan
 // and on the CPU, and beside the floors. It writes a Markdown table, JSON and a
-// plot. Run it from the root of the repository, with `make compare`.
+// plot. With --models it times whole GGUF models beside llama.cpp instead. Run it from the root of the
+// repository, with `make compare`.
 package main
 
 import (
@@ -13,6 +14,7 @@ import (
 	"os"
 	"os/signal"
 	"runtime"
+	"strings"
 	"time"
 
 	"github.com/vkattn/vkattn/attention"
@@ -29,10 +31,14 @@ type comparison struct {
 	peer   string        // the program that times ggml
 	native bool          // ggml runs on the CPU too
 	half   bool          // vkattn may multiply in f16, as ggml does on a GPU
+
+	models    []string // GGUF files, which take the place of the shapes
+	workloads []workload
+	llama     string // the program that runs llama.cpp's tools
 }
 
 func main() {
-	c := comparison{shapes: bench.Table()}
+	c := comparison{shapes: bench.Table(), workloads: workloads}
 	flag.Func("shapes", "`names` of the standard table, with commas between them; * matches anything", func(list string) (err error) {
 		c.shapes, err = bench.Select(list)
 		return err
@@ -45,13 +51,22 @@ func main() {
 		c.shapes = nil
 		return json.Unmarshal(data, &c.shapes)
 	})
+	flag.Func("models", "time these GGUF `files`, with commas between them, beside llama.cpp, and no shapes", func(list string) error {
+		c.models = strings.Split(list, ",")
+		return nil
+	})
+	flag.Func("workloads", "`names` of what to time the models on: prefill, decode, decode-4096, decode-batch", func(list string) (err error) {
+		c.workloads, err = selectWorkloads(list)
+		return err
+	})
+	flag.StringVar(&c.llama, "llama", "tools/peer/llama", "the `program` that runs llama.cpp's tools")
 	flag.IntVar(&c.rounds, "rounds", 3, "how many times the contestants take turns on a shape")
 	flag.DurationVar(&c.budget, "time", 2*time.Second, "how long vkattn and ggml repeat in a round")
 	flag.StringVar(&c.peer, "peer", "tools/peer/ggml-attention", "the `program` that times ggml")
 	flag.BoolVar(&c.native, "cpu", true, "time ggml's CPU backend too")
-	flag.BoolVar(&c.half, "half", false, "let vkattn multiply in f16, on cooperative matrices, as ggml does on a GPU")
+	flag.BoolVar(&c.half, "half", false, "let vkattn multiply in f16, on cooperative matrices, and quantized weights by bytes, as ggml does on a GPU")
 	device := flag.String("device", "", "the device, by `index or name`")
-	stem := flag.String("o", "bin/compare", "write the results to this `path` plus .md, .json and .svg")
+	stem := flag.String("o", "bin/compare", "write the results to this `path` plus .md, .json and .svg, or plus -models.md and -models.json")
 	flag.Parse()
 	if flag.NArg() > 0 || c.rounds < 1 {
 		fmt.Fprintln(os.Stderr, "compare: it takes flags only, and --rounds must be 1 or more")
@@ -71,6 +86,10 @@ func (c comparison) run(device, stem string) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, dev.Close()) }()
+	if c.models != nil {
+		r, err := c.measureModels(ctx, dev, stem, os.Stderr)
+		return errors.Join(err, r.writeMarkdown(os.Stdout))
+	}
 	r, err := c.measure(ctx, dev, stem, os.Stderr)
 	return errors.Join(err, r.writeMarkdown(os.Stdout))
 }
