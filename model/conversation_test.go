@@ -85,7 +85,8 @@ func TestATurnComputesOnlyWhatIsNew(t *testing.T) {
 	assert.Less(t, computedBy(g, func() { a = say(t, c, "gum", saying("cup")) }), newTokens)
 	checkLastReply(t, fresh, c, a)
 
-	assert.True(t, c.Undo() && c.Undo())
+	assert.True(t, c.Undo())
+	assert.True(t, c.Undo())
 	assert.False(t, c.Undo())
 	assert.Equal(t, []tokenizer.Message{{Role: "system", Content: innkeeper}}, c.Messages())
 	require.NoError(t, c.Close())

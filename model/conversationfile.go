@@ -111,7 +111,7 @@ func (g *Generator) RestoreConversation(ctx context.Context, r io.ReadSeeker) (*
 	return c, nil
 }
 
-// RestoreConversationFile is [Generator.RestoreConversation] from a file.
+// RestoreConversationFile is [Generator.RestoreConversation] from a file that holds nothing else.
 func (g *Generator) RestoreConversationFile(ctx context.Context, path string) (*Conversation, error) {
 	f, err := os.Open(path)
 	if err != nil {
@@ -121,6 +121,10 @@ func (g *Generator) RestoreConversationFile(ctx context.Context, path string) (*
 	c, err := g.RestoreConversation(ctx, f)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	more, _ := f.Read(make([]byte, 1))
+	if more > 0 {
+		return nil, errors.Join(fmt.Errorf("%s: %w", path, damaged("more data follows the conversation")), c.Close())
 	}
 	return c, nil
 }

@@ -94,6 +94,10 @@ func TestBadConversationFiles(t *testing.T) {
 		err := restore(g, flipped)
 		assert.True(t, errors.Is(err, paged.ErrDamaged) || errors.Is(err, paged.ErrVersion), "flipped at %d: %v", at, err)
 	}
+	longer := filepath.Join(t.TempDir(), "longer")
+	require.NoError(t, os.WriteFile(longer, append(slices.Clip(file), '\n'), 0o600))
+	_, err = g.RestoreConversationFile(t.Context(), longer)
+	assert.ErrorIs(t, err, paged.ErrDamaged)
 	newer := slices.Clone(file)
 	newer[8] = 2
 	assert.ErrorIs(t, restore(g, newer), paged.ErrVersion)

@@ -123,14 +123,16 @@ func (f *chatFlags) open(ctx context.Context, inv *invocation, g *model.Generato
 	if f.file == "" {
 		return g.NewConversation(model.ConversationConfig{System: f.system})
 	}
-	c, err := g.RestoreConversationFile(ctx, f.file)
-	switch {
-	case errors.Is(err, fs.ErrNotExist):
-		c, err = g.NewConversation(model.ConversationConfig{System: f.system})
+	info, err := os.Stat(f.file)
+	if errors.Is(err, fs.ErrNotExist) || err == nil && info.Mode().IsRegular() && info.Size() == 0 { // as mktemp leaves it
+		c, err := g.NewConversation(model.ConversationConfig{System: f.system})
 		if err == nil {
 			err = c.SaveFile(ctx, f.file) // now, so that a wrong path costs no turn
 		}
 		return c, err
+	}
+	c, err := g.RestoreConversationFile(ctx, f.file)
+	switch {
 	case errors.Is(err, paged.ErrMismatch):
 		return nil, fmt.Errorf("%w\ngive the --model, --quantize and --kv that it was saved with, or another --conversation", err)
 	case errors.Is(err, paged.ErrOutOfBlocks):

@@ -3,6 +3,7 @@ package main
 import (
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -28,7 +29,7 @@ func TestChatGoesOnFromItsFile(t *testing.T) {
 	first := callJSON[[]completion](t, append([]string{"generate", "--prompt", "hi"}, sampled[1:]...)...)
 	assert.Equal(t, first[0].OutputIDs, whole[0].OutputIDs)
 
-	kept := append(sampled, "--conversation", filepath.Join(t.TempDir(), "talk"))
+	kept := append(slices.Clip(sampled), "--conversation", savedAs(t, "empty", ""))
 	pipeIn(t, "hi\nale\noops\n/undo\n")
 	e := call(t, kept...)
 	require.Equal(t, exitOK, e.code, e.stderr)

@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -28,7 +29,7 @@ func TestCtrlCEndsAReplyAndNotTheChat(t *testing.T) {
 	data, err := os.ReadFile(config)
 	require.NoError(t, err)
 	require.NoError(t, os.WriteFile(config, []byte(strings.Replace(string(data), ": 128,", ": 100000,", 1)), 0o600))
-	endless := append(args, "--context", "100000", "--max-tokens", "100000", "--json-schema", savedAs(t, "file", `{"minLength": 1000000}`))
+	endless := append(slices.Clip(args), "--context", "100000", "--max-tokens", "100000", "--json-schema", savedAs(t, "file", `{"minLength": 1000000}`))
 
 	chat := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^"+t.Name()+"$")
 	chat.Env = append(os.Environ(), child+"="+strings.Join(endless, "\n"))

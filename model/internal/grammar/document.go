@@ -18,6 +18,8 @@ const (
 	MaxDepth = 128
 )
 
+var errTooDeep = fmt.Errorf("it is nested over %d levels deep", MaxDepth)
+
 // A node is a value in a schema's JSON. Objects keep the order of their keys.
 type node struct {
 	parent *node
@@ -52,16 +54,20 @@ func parseDocument(data []byte) (*node, error) {
 	if !utf8.Valid(data) {
 		return nil, errors.New("it is not UTF-8")
 	}
-	// The decoder's tokens would let text follow the value, and its errors give no place.
-	err := json.Unmarshal(data, new(json.RawMessage))
-	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
-		line := 1 + bytes.Count(data[:max(syntax.Offset-1, 0)], []byte("\n"))
-		return nil, fmt.Errorf("line %d: %w", line, err)
-	}
 	decoder := json.NewDecoder(bytes.NewReader(data))
 	decoder.UseNumber()
 	root := &node{}
-	return root, root.read(decoder, 1)
+	err := root.read(decoder, 1)
+	if errors.Is(err, errTooDeep) {
+		return nil, err
+	}
+	// The decoder's tokens let text follow the value, and their errors give no place.
+	syntax, malformed := errors.AsType[*json.SyntaxError](json.Unmarshal(data, new(json.RawMessage)))
+	if malformed {
+		line := 1 + bytes.Count(data[:max(syntax.Offset-1, 0)], []byte("\n"))
+		return nil, fmt.Errorf("line %d: %w", line, syntax)
+	}
+	return root, err
 }
 
 func (n *node) read(decoder *json.Decoder, depth int) (err error) {
@@ -70,7 +76,7 @@ func (n *node) read(decoder *json.Decoder, depth int) (err error) {
 		return err
 	}
 	if depth > MaxDepth {
-		return fmt.Errorf("it is nested over %d levels deep", MaxDepth)
+		return errTooDeep
 	}
 	n.byName = map[string]*node{}
 	for decoder.More() {

@@ -264,8 +264,9 @@ func TestBadSchemas(t *testing.T) {
 
 		strings.Repeat(`{"items":`, MaxDepth) + "{}" + strings.Repeat("}", MaxDepth):      "nested over 128 levels",
 		`{"$ref": "#/$defs/0", "$defs": {` + strings.Join(chain, ",") + `, "128": true}}`: "nested over 128 levels",
-		`{"allOf": [` + strings.Join(product, ",") + `]}`:                                 "too complex",
-		`{"title": "` + strings.Repeat("x", MaxBytes) + `"}`:                              "over 1048576 bytes",
+		strings.Repeat("[", 100_000):                         "nested over 128 levels",
+		`{"allOf": [` + strings.Join(product, ",") + `]}`:    "too complex",
+		`{"title": "` + strings.Repeat("x", MaxBytes) + `"}`: "over 1048576 bytes",
 	} {
 		_, err := Schema([]byte(schema))
 		assert.ErrorContains(t, err, want, "%.80s", schema)

@@ -45,7 +45,7 @@ type states struct {
 	forks    map[string]*stack
 	byHeads  map[string]*state
 	byRests  map[string]*state // by the stacks that it was reached from, which many bytes have in common
-	bytes    int // roughly, that all of them take
+	bytes    int               // roughly, that all of them take
 	lastID   uint64
 	searches uint64
 }
@@ -143,7 +143,7 @@ func (s *states) reach(stacks []*stack) *state {
 	for _, value := range search.values {
 		below := s.fork(search.belows[value])
 		for _, form := range value.parts {
-			search.add(form, 0, below)
+			search.add(form, below)
 		}
 	}
 	search.run()
@@ -173,8 +173,8 @@ type search struct {
 	belows map[*term][]*stack
 }
 
-func (s *search) add(t *term, done int, below *stack) {
-	s.todo = append(s.todo, s.push(t, done, below))
+func (s *search) add(t *term, below *stack) {
+	s.todo = append(s.todo, s.push(t, 0, below))
 }
 
 func (s *search) run() {
@@ -207,10 +207,10 @@ func (s *search) open(top *stack) {
 		if done+1 < len(t.parts) {
 			below = s.push(t, done+1, below)
 		}
-		s.add(t.parts[done], 0, below)
+		s.add(t.parts[done], below)
 	case kindChoice:
 		for _, part := range t.parts {
-			s.add(part, 0, below)
+			s.add(part, below)
 		}
 	case kindRepeat:
 		s.openRepeat(t, done, below)
@@ -234,7 +234,7 @@ func (s *search) openRepeat(t *term, done int, below *stack) {
 		left, next = maxPlainLength, min(next, t.least) // further rounds are all alike
 	}
 	if left > 0 {
-		s.add(t.parts[0], 0, s.push(t, next, below))
+		s.add(t.parts[0], s.push(t, next, below))
 	}
 	if t.parts[0] == character {
 		s.room = max(s.room, min(left, maxPlainLength))
