@@ -45,7 +45,7 @@ func readGGUFConfig(path string) (Config, error) {
 	return cacheOf(translation.Config)
 }
 
-// ParseModelConfig reads Layers, KVHeads, HeadDim, ValueDim and Windows from a
+// ParseModelConfig reads Layers, KVHeads, HeadDim, ValueDim, Windows and PerLayer from a
 // Hugging Face config.json of up to 16 MiB, in UTF-8 or UTF-16. For a
 // multimodal model it reads text_config. An absent key has the value that
 // transformers gives it. The caller sets the type and the size of the pool.
@@ -67,6 +67,9 @@ func cacheOf(config *hfconfig.Config) (Config, error) {
 	c := Config{Layers: shape.Layers, KVHeads: shape.Heads.KV, HeadDim: shape.Heads.Dim, ValueDim: shape.ValueDim}
 	if slices.Max(shape.Windows) > 0 {
 		c.Windows = shape.Windows
+	}
+	for _, l := range shape.PerLayer {
+		c.PerLayer = append(c.PerLayer, LayerConfig{KVHeads: l.KVHeads, HeadDim: l.HeadDim, Reads: l.Reads, Source: l.Source})
 	}
 	return c, nil
 }

@@ -18,6 +18,8 @@ type Diagram struct {
 	Context    int     // the most tokens of a sequence
 	Hidden     int     // values of a token between layers
 	Epsilon    float32 // of every RMS norm
+	// NormOffset is added to the weights of every RMS norm. Some families store them less 1.
+	NormOffset float32
 
 	// Encoder is nil unless the decoder has [CrossAttention], which reads its output.
 	Encoder *Stack
@@ -26,11 +28,15 @@ type Diagram struct {
 	Output Table
 	// OutputDivisor, unless it is zero, divides the decoder's output first.
 	OutputDivisor float32
+	// LogitCap, unless it is zero, bounds logits by LogitCap * tanh(logit / LogitCap).
+	LogitCap float32
 
 	// Prefix is what a checkpoint may add to any name, or leave out of it.
 	Prefix string
 	// Leftovers are the endings of tensors that old checkpoints hold to no effect.
 	Leftovers []string
+	// Multimodal means that the checkpoint also holds other models, whose tensors are passed over.
+	Multimodal bool
 }
 
 // A Table is a matrix with a row for each token of the vocabulary. It lists the
@@ -39,9 +45,10 @@ type Table []string
 
 // A Stack embeds tokens, runs its layers in order, and normalizes.
 type Stack struct {
-	Embeddings Table
-	Layers     []Layer
-	Norm       string
+	Embeddings     Table
+	EmbeddingScale float32 // multiplies them; 0 means 1
+	Layers         []Layer
+	Norm           string
 }
 
 // A Layer normalizes the hidden state, computes, and adds its result to the
@@ -52,6 +59,18 @@ type Layer interface{ isLayer() }
 type Linear struct {
 	Module string
 	Bias   bool
+	// Fused, unless it is zero, says that the module has more rows than these, and no bias.
+	Fused Place
+}
+
+// A Place is where a linear starts in a matrix that holds several.
+type Place struct{ First, Total int }
+
+// A PostNorm normalizes a layer's result before it is added. The zero value is none.
+type PostNorm struct {
+	Module string
+	// Scalar, if set, names a tensor of one number, which multiplies the hidden state afterwards.
+	Scalar string
 }
 
 // Heads are the sizes of an attention.
@@ -68,6 +87,11 @@ type SelfAttention struct {
 	Heads        Heads
 	// QNorm and KNorm, if set, normalize each query and key head before RoPE.
 	QNorm, KNorm string
+	// VNorm normalizes each value head too, without weights. It needs KNorm.
+	VNorm bool
+	// Reads means that it has no K and V, and its layer of the cache reads an earlier one.
+	Reads bool
+	After PostNorm
 
 	Window   int     // keys that a query sees; 0 is all
 	Scale    float32 // of the scores; 0 means 1/sqrt(Heads.Dim)
@@ -97,6 +121,7 @@ type FeedForward struct {
 	Gate, Up, Down Linear
 	Inner          int // outputs of Up
 	Activation     abi.Activation
+	After          PostNorm
 }
 
 func (SelfAttention) isLayer()  {}

@@ -27,13 +27,25 @@ type family struct {
 	name string
 	// classes are the entries of "architectures" whose weights can generate text, the usual one first.
 	classes []string
+	// multimodal, if set, is the model_type that has this one as its text_config. Classes has its classes too.
+	multimodal string
 	// defaults are those of transformers' config class, for the keys that are read.
 	defaults map[string]any
 	// windows returns [Shape.Windows]. It is nil if no layer has one.
 	windows func(c *hfconfig.Config, layers int) []int
+	// perLayer returns [Shape.PerLayer]. It is nil if all layers are alike.
+	perLayer func(c *hfconfig.Config, shape Shape) []LayerShape
+	// reads lists those of rareOptions that diagram deals with.
+	reads   []string
 	diagram func(c *hfconfig.Config, shape Shape) Diagram
 	// gguf is zero if the family is not read from GGUF files.
 	gguf ggufForm
+}
+
+// rareOptions change the results unless they are false, and few families implement them.
+var rareOptions = []string{
+	"quantization_config", "quantization", "rope_interleaved", "attn_logit_softcapping",
+	"final_logit_softcapping", "dual_chunk_attention_config", "use_bidirectional_attention",
 }
 
 var families = map[string]family{}
@@ -50,14 +62,20 @@ func register(f family) {
 // or nil if it has none.
 func Read(c, generation *hfconfig.Config) (*Diagram, error) {
 	name := hfconfig.Get(c, "model_type", "")
-	f, known := families[name]
+	f, wrapped, known := familyOf(name)
 	if !known {
 		c.Unsupported("the architecture (model_type) is %q, want one of %v", name, slices.Sorted(maps.Keys(families)))
 		return nil, c.Err()
 	}
 	f.checkClass(c)
-	c.Refuse([]string{"false"}, "quantization_config", "quantization", "rope_interleaved", "attn_logit_softcapping",
-		"final_logit_softcapping", "dual_chunk_attention_config", "use_bidirectional_attention")
+	if wrapped {
+		c = textConfig(c)
+	}
+	for _, option := range rareOptions {
+		if !slices.Contains(f.reads, option) {
+			c.Refuse([]string{"false"}, option)
+		}
+	}
 	c.Refuse([]string{"true"}, "is_causal")
 
 	shape := f.shape(c)
@@ -65,7 +83,7 @@ func Read(c, generation *hfconfig.Config) (*Diagram, error) {
 		return nil, err
 	}
 	d := f.diagram(c, shape)
-	d.Family, d.Shape = name, shape
+	d.Family, d.Shape, d.Multimodal = f.name, shape, wrapped
 	d.Vocabulary = c.Size("vocab_size", 0, maxVocabulary)
 
 	if generation == nil {

@@ -20,10 +20,23 @@ type ggufForm struct {
 	// interleaved means that the converter has put the two elements of each RoPE pair
 	// side by side, in the rows of Q and K.
 	interleaved bool
-	// modules adds to ggufModules, or overrides it.
+	// partialRoPE lets rope.dimension_count be less than a head.
+	partialRoPE bool
+	// modules adds to ggufModules, or overrides it. An entry may also name a whole tensor on both sides.
 	modules map[string]string
 	// configure, if set, changes the config that the common keys give.
 	configure func(t *Translation)
+}
+
+// wholeGainsKey is true in the config of a file. Converters add [Diagram.NormOffset] to the norms.
+const wholeGainsKey = "gguf_whole_gains"
+
+// offsetOfNorms returns the [Diagram.NormOffset] of a family whose norms multiply by 1 + weight.
+func offsetOfNorms(c *hfconfig.Config) float32 {
+	if hfconfig.Get(c, wholeGainsKey, false) {
+		return 0
+	}
+	return 1
 }
 
 // ggufModules gives a file's name for each module of transformers. A # is a layer's index.
@@ -47,13 +60,14 @@ var ggufModules = map[string]string{
 type Translation struct {
 	Config *hfconfig.Config
 
-	file     *gguf.File
-	form     ggufForm
-	modules  map[string]string
-	metadata *hfconfig.Config
-	values   map[string]any // of Config
-	headDim  int
-	consumed map[string]bool // tensors that became part of the config
+	file      *gguf.File
+	form      ggufForm
+	modules   map[string]string
+	metadata  *hfconfig.Config
+	values    map[string]any // of Config
+	headDim   int
+	rotaryDim int             // the elements of a head that turn
+	consumed  map[string]bool // tensors that became part of the config
 }
 
 // Translate reads the config of a file. It touches no weights but RoPE's divisors.
@@ -67,7 +81,7 @@ func Translate(file *gguf.File) (*Translation, error) {
 	t.form, t.modules = f.gguf, maps.Clone(ggufModules)
 	maps.Copy(t.modules, t.form.modules)
 
-	t.values = map[string]any{"model_type": f.name}
+	t.values = map[string]any{"model_type": f.name, wholeGainsKey: true}
 	t.readSizes()
 	t.readRoPE()
 	t.readGeneration()
@@ -120,7 +134,15 @@ func (t *Translation) readSizes() {
 
 	hidden, heads := t.size("embedding_length", 0, maxWidth), t.size("attention.head_count", 0, maxHeads)
 	t.headDim = t.size("attention.key_length", hidden/heads, maxHeadDim)
-	for _, name := range []string{"attention.value_length", "rope.dimension_count"} {
+	t.rotaryDim = t.headDim
+	asKeys := []string{"attention.value_length"}
+	if t.form.partialRoPE {
+		t.rotaryDim = t.size("rope.dimension_count", t.headDim, t.headDim)
+		t.values["partial_rotary_factor"] = (float64(t.rotaryDim) + 0.5) / float64(t.headDim) // its product is rounded down
+	} else {
+		asKeys = append(asKeys, "rope.dimension_count")
+	}
+	for _, name := range asKeys {
 		if n := t.size(name, t.headDim, maxWidth); n != t.headDim {
 			m.Unsupported("%s is %d, want the size of a key, %d", t.key(name), n, t.headDim)
 		}
@@ -182,7 +204,7 @@ func (t *Translation) readRoPE() {
 
 // divisors reads a tensor that has a number for each RoPE pair.
 func (t *Translation) divisors(name string) []float32 {
-	tensor, pairs := t.file.Tensor(name), (t.headDim+1)/2
+	tensor, pairs := t.file.Tensor(name), (t.rotaryDim+1)/2
 	if tensor == nil || tensor.Len() != pairs {
 		t.metadata.Malformed("there is no tensor %s of %d numbers, one for each pair of a head", name, pairs)
 		return nil
@@ -209,20 +231,22 @@ func (t *Translation) readGeneration() {
 	t.values["repetition_penalty"] = t.metadata.Positive("general.sampling.penalty_repeat", 1)
 }
 
-// tensorName matches the module's name up to a layer's index, the index, the rest of it, and the tensor's part.
-var tensorName = regexp.MustCompile(`^(?:(\D*\.)(\d+)(\..*)|(.*))(\.weight|\.bias)$`)
+// layerIndex matches a name up to a layer's index, the index, and the rest.
+var layerIndex = regexp.MustCompile(`^(\D*\.)(\d+)(\..*)$`)
 
-// rename looks a tensor's module up in a table. A name that is not there stays as it is.
+// rename looks a tensor, or else its module, up in a table. A name that is not there stays as it is.
 func rename(name string, modules map[string]string) string {
-	match := tensorName.FindStringSubmatch(name)
-	if match == nil {
-		return name
+	general, index := name, ""
+	if match := layerIndex.FindStringSubmatch(name); match != nil {
+		general, index = match[1]+"#"+match[3], match[2]
 	}
-	module, index, part := cmp.Or(match[4], match[1]+"#"+match[3]), match[2], match[5]
-	if modules[module] == "" {
-		return name
+	for _, part := range []string{"", ".weight", ".bias"} {
+		module, ends := strings.CutSuffix(general, part)
+		if ends && modules[module] != "" {
+			return strings.Replace(modules[module], "#", index, 1) + part
+		}
 	}
-	return strings.Replace(modules[module], "#", index, 1) + part
+	return name
 }
 
 // Spelling returns the file's name for one of transformers' tensors, whether or not it has that tensor.

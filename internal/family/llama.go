@@ -43,7 +43,18 @@ type llamaBlock struct {
 // likeLlama returns Llama's diagram, without biases. Another family changes
 // each block in vary.
 func likeLlama(c *hfconfig.Config, shape Shape, vary func(*llamaBlock)) Diagram {
+	return likeLlamaWith(c, shape, readRoPE(c, shape.Heads.Dim, readContext(c)), vary)
+}
+
+func readContext(c *hfconfig.Config) int {
+	c.DefaultIfNull("max_position_embeddings")
+	return c.Size("max_position_embeddings", 0, maxContext)
+}
+
+// likeLlamaWith is likeLlama for a family that reads its RoPE in its own way.
+func likeLlamaWith(c *hfconfig.Config, shape Shape, rope *RoPE, vary func(*llamaBlock)) Diagram {
 	d := Diagram{
+		Context:   rope.Context,
 		Hidden:    c.Size("hidden_size", 0, maxWidth),
 		Epsilon:   float32(c.Positive("rms_norm_eps", 1e-6)),
 		Decoder:   Stack{Embeddings: Table{"model.embed_tokens"}, Norm: "model.norm"},
@@ -61,9 +72,6 @@ func likeLlama(c *hfconfig.Config, shape Shape, vary func(*llamaBlock)) Diagram 
 	activation := activationNamed(c, "hidden_act", hfconfig.Get(c, "hidden_act", "silu"))
 	checkSizes(c, d.Hidden, inner, heads)
 	checkLayerTypes(c, shape.Windows)
-	c.DefaultIfNull("max_position_embeddings")
-	rope := readRoPE(c, heads.Dim, c.Size("max_position_embeddings", 0, maxContext))
-	d.Context = rope.Context
 
 	for i, window := range shape.Windows {
 		path := fmt.Sprintf("model.layers.%d.", i)

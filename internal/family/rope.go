@@ -9,7 +9,7 @@ import (
 	"github.com/vkattn/vkattn/internal/hfconfig"
 )
 
-// RoPE rotates element i of each query and key with element i + Dim/2.
+// RoPE rotates element i of each query and key with element i + Dim/2. Those from Dim on stay as they are.
 type RoPE struct {
 	Freqs []float32 // radians a position, for each pair
 	// LongFreqs, if set, replace Freqs in any forward pass that reaches beyond ShortContext tokens.
@@ -20,12 +20,20 @@ type RoPE struct {
 	Context   int // the positions that it serves
 }
 
+// Dim returns how many elements of a head turn.
+func (r *RoPE) Dim() int { return 2 * len(r.Freqs) }
+
 // A ropeReader turns the parameters of one rope_type into a RoPE.
 type ropeReader struct {
 	*hfconfig.Config
 	model *hfconfig.Config
 	dim   int
+	kind  string
 	theta float64
+	// partial means that partial_rotary_factor says how much of a head turns.
+	partial bool
+	// ignored are further keys that the family knows to have no effect on text.
+	ignored []string
 	RoPE
 }
 
@@ -49,26 +57,59 @@ var ropeKeys = []string{
 // divisorsKey lists what divides each frequency, whatever the type. It is all that GGUF keeps of the type llama3.
 const divisorsKey = "gguf_divisors"
 
-// readRoPE reads the RoPE of heads of size dim. Transformers 4 writes rope_theta
-// and rope_scaling; version 5 puts both in rope_parameters.
+// readRoPE reads the RoPE of heads of size dim.
 func readRoPE(c *hfconfig.Config, dim, context int) *RoPE {
-	r := ropeReader{Config: c.Object("rope_scaling"), model: c, dim: dim, RoPE: RoPE{Amplitude: 1, Context: context}}
-	if len(r.Keys()) == 0 {
-		r.Config = c.Object("rope_parameters")
-	}
-	r.theta = r.Positive("rope_theta", c.Positive("rope_theta", 10000))
+	return newRoPEReader(c, ropeParameters(c), dim, context).read()
+}
 
-	kind := hfconfig.Get(r.Config, "rope_type", hfconfig.Get(r.Config, "type", "default"))
-	if read, known := ropeTypes[kind]; known {
-		read(&r)
-	} else {
-		r.Unsupported("rope_type is %q, want one of %v", kind, slices.Sorted(maps.Keys(ropeTypes)))
+// ropeParameters returns the object that has rope_type. Transformers 4 writes rope_theta
+// and rope_scaling; version 5 puts both in rope_parameters.
+func ropeParameters(c *hfconfig.Config) *hfconfig.Config {
+	if scaling := c.Object("rope_scaling"); len(scaling.Keys()) > 0 {
+		return scaling
 	}
-	if kind != "proportional" {
-		c.Refuse([]string{"1", "1.0"}, "partial_rotary_factor")
+	return c.Object("rope_parameters")
+}
+
+// newRoPEReader returns a reader of Llama's RoPE. A family may change its fields before it reads.
+func newRoPEReader(model, parameters *hfconfig.Config, dim, context int) *ropeReader {
+	return &ropeReader{
+		Config: parameters, model: model, dim: dim, RoPE: RoPE{Amplitude: 1, Context: context},
+		kind:  hfconfig.Get(parameters, "rope_type", hfconfig.Get(parameters, "type", "default")),
+		theta: parameters.Positive("rope_theta", model.Positive("rope_theta", 10000)),
+	}
+}
+
+func (r *ropeReader) share() float64 {
+	return r.Positive("partial_rotary_factor", r.model.Positive("partial_rotary_factor", 1))
+}
+
+// narrow leaves the part of a head that turns.
+func (r *ropeReader) narrow() {
+	turning := math.Floor(r.share() * float64(r.dim))
+	if turning < 2 || turning > float64(r.dim) || math.Mod(turning, 2) != 0 {
+		r.Malformed("partial_rotary_factor is %v, want one that leaves an even number of a head's %d elements", r.share(), r.dim)
+		return
+	}
+	r.dim = int(turning)
+}
+
+func (r *ropeReader) read() *RoPE {
+	switch {
+	case r.kind == "proportional":
+	case r.partial:
+		r.narrow()
+	default:
+		r.model.Refuse([]string{"1", "1.0"}, "partial_rotary_factor")
 		r.Refuse([]string{"1", "1.0"}, "partial_rotary_factor")
 	}
-	r.Refuse(nil, slices.DeleteFunc(r.Keys(), func(key string) bool { return slices.Contains(ropeKeys, key) })...)
+	if read, known := ropeTypes[r.kind]; known {
+		read(r)
+	} else {
+		r.Unsupported("rope_type is %q, want one of %v", r.kind, slices.Sorted(maps.Keys(ropeTypes)))
+	}
+	harmless := slices.Concat(ropeKeys, r.ignored)
+	r.Refuse(nil, slices.DeleteFunc(r.Keys(), func(key string) bool { return slices.Contains(harmless, key) })...)
 
 	// A comparison with NaN is false, so these refuse it too.
 	outOfRange := func(freq float32) bool { return !(freq >= 0 && freq <= math.MaxFloat32) }
@@ -119,8 +160,7 @@ func (r *ropeReader) dynamic() {
 
 // proportional turns only the fastest pairs.
 func (r *ropeReader) proportional() {
-	share := r.Positive("partial_rotary_factor", r.model.Positive("partial_rotary_factor", 1))
-	turning := math.Floor(share * float64(r.dim) / 2)
+	turning := math.Floor(r.share() * float64(r.dim) / 2)
 	factor := r.Positive("factor", 1)
 	r.Freqs = r.freqs(func(pair int, freq float64) float64 {
 		if float64(pair) >= turning {

@@ -19,16 +19,30 @@ type Shape struct {
 	ValueDim int   // 0 means Heads.Dim
 	// Windows gives for each layer how many keys a query sees, or 0 for all.
 	Windows []int
+	// PerLayer is nil unless layers differ from Heads, or share their keys and values.
+	PerLayer []LayerShape
+}
+
+// A LayerShape is one layer of a KV cache.
+type LayerShape struct {
+	KVHeads, HeadDim int
+	// Reads means that it stores nothing, and reads the layer Source.
+	Reads  bool
+	Source int
 }
 
 // ReadShape reads the config of any model, and of a multimodal one its text_config.
 // For the families that [Read] knows, it is the shape of their diagram.
 func ReadShape(c *hfconfig.Config) (Shape, error) {
-	for depth := 0; depth < maxNesting && c.Has("text_config"); depth++ {
-		c = c.Object("text_config")
-	}
 	name := hfconfig.Get(c, "model_type", "")
-	f, known := families[name]
+	for depth := 0; depth < maxNesting && c.Has("text_config"); depth++ {
+		_, wrapped, _ := familyOf(name)
+		c = c.Object("text_config")
+		if !wrapped {
+			name = hfconfig.Get(c, "model_type", "")
+		}
+	}
+	f, _, known := familyOf(name)
 	if !known {
 		f = otherFamily(name)
 	}
@@ -77,6 +91,9 @@ func (f family) shape(c *hfconfig.Config) Shape {
 	s.Windows = make([]int, s.Layers)
 	if f.windows != nil {
 		s.Windows = f.windows(c, s.Layers)
+	}
+	if f.perLayer != nil {
+		s.PerLayer = f.perLayer(c, s)
 	}
 	return s
 }

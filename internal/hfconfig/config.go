@@ -120,6 +120,18 @@ func (c *Config) DefaultIfNull(key string) {
 	}
 }
 
+// Inherit takes the values that another config has written for these keys, in place of its own.
+func (c *Config) Inherit(other *Config, keys ...string) {
+	if c.values == nil {
+		c.values = map[string]json.RawMessage{}
+	}
+	for _, key := range keys {
+		if other.Written(key) && other.Has(key) {
+			c.values[key] = other.values[key]
+		}
+	}
+}
+
 func (c *Config) value(key string) json.RawMessage {
 	if c.Written(key) {
 		return c.values[key]

@@ -132,7 +132,7 @@ func TestEachSpecializationIsCheckedOnceOnItsOwnPipeline(t *testing.T) {
 		require.NoError(t, chooser.Warning())
 		return dev.Stats().Dispatches - before
 	}
-	operations := []operation{gatedProduct(1), gatedProduct(3), lookUp{codec.F16}, headNorm{}, argmax{}}
+	operations := []operation{gatedProduct(1), gatedProduct(3), lookUp{codec.F16}, headNorm{}, addNorm{}, softCap{}, argmax{}}
 	dev := enginetest.Open(t, engine.Options{})
 	if kernel.Profile(dev).Matrices.Present() {
 		operations = append(operations, gatedProduct(70))

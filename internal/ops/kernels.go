@@ -1,5 +1,5 @@
 // Package ops records the kernels that a model needs besides attention: linear
-// layers, table look-ups, head norms and the choice of tokens.
+// layers, table look-ups, norms and the choice of tokens.
 package ops
 
 import (
@@ -157,6 +157,11 @@ func (s *Indices) Fill(dst []byte) error {
 
 // LookUp records out[i] = table[entries[i]].
 func (p *Pass) LookUp(table Matrix, entries engine.Range, out *engine.Tensor) {
+	p.LookUpScaled(table, entries, 1, out)
+}
+
+// LookUpScaled records out[i] = scale * table[entries[i]].
+func (p *Pass) LookUpScaled(table Matrix, entries engine.Range, scale float32, out *engine.Tensor) {
 	work := floatWork(2 * table.Columns)
 	for part := range table.parts() {
 		p.Rec.Fail(checkCodec(part.codec, table.Columns))
@@ -169,24 +174,10 @@ func (p *Pass) LookUp(table Matrix, entries engine.Range, out *engine.Tensor) {
 				p.Rec.Dispatch(pipeline, engine.Grid{X: kernel.CeilDiv(table.Columns/8, embedWidth), Y: tokens, Work: work * int64(tokens)},
 					engine.Bind("Weights", rowsOf(part.tensor, firstRow, rows)), engine.Bind("Entries", entries),
 					engine.Bind("Results", rowsOf(out, first, tokens)),
-					count("octets", table.Columns/8), part.rowQuads(), count("rows", rows), count("firstRow", part.firstRow+firstRow), count("firstEntry", first))
+					count("octets", table.Columns/8), part.rowQuads(), count("rows", rows), count("firstRow", part.firstRow+firstRow), count("firstEntry", first),
+					engine.Float("scale", scale))
 			}
 		}
-	}
-}
-
-// NormalizeHeads records the RMS normalization of the query and key heads of
-// qkv. Gains holds those of a query, then those of a key.
-func (p *Pass) NormalizeHeads(qkv, gains *engine.Tensor, queryHeads, keyHeads int) {
-	_, pipeline := p.kernel(headNorm{})
-	if pipeline == nil {
-		return
-	}
-	stride := qkv.Dim(1)
-	for first, tokens := range p.tokenRuns(qkv.Dim(0), stride, floatWork(2*stride)) {
-		p.Rec.Dispatch(pipeline, engine.Grid{X: queryHeads + keyHeads, Y: tokens, Work: floatWork(2*stride) * int64(tokens)},
-			engine.Bind("Values", rowsOf(qkv, first, tokens)), engine.Bind("Gains", gains.Range()),
-			count("dim", gains.Len()/2), count("queryHeads", queryHeads), count("stride", stride), engine.Float("epsilon", p.epsilon))
 	}
 }
 

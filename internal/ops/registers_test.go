@@ -84,6 +84,8 @@ func TestKernelsFitTheirRegisters(t *testing.T) {
 		fits(", "+c.String(), lookUp{c}.spec(tiling))
 	}
 	fits("", headNorm{}.spec(tiling))
+	fits("", addNorm{}.spec(tiling))
+	fits("", softCap{}.spec(tiling))
 	fits("", argmax{}.spec(tiling))
 	for _, k := range samplingKernels {
 		fits("", k.spec(tiling))

@@ -212,18 +212,3 @@ func (o lookUp) check(s *sample) {
 	s.LookUp(table, s.Rec.Input(&entries), out)
 	s.expect(out, want, 0)
 }
-
-func (headNorm) check(s *sample) {
-	const tokens = 2
-	dim := 2*s.tiling.lanes + 4
-	gains := s.normals(1, 2*dim)
-	gainsOfHead := [][]float32{gains[:dim], gains[:dim], gains[dim:], nil} // two queries, a key and a value
-	before := s.normals(0.3, tokens*len(gainsOfHead)*dim)
-	var want []float64
-	for head := range tokens * len(gainsOfHead) {
-		want = append(want, reference.RMSNorm(before[head*dim:][:dim], gainsOfHead[head%len(gainsOfHead)], sampleEpsilon)...)
-	}
-	qkv := s.tensor(before, tokens)
-	s.NormalizeHeads(qkv, s.tensor(gains, 1), 2, 1)
-	s.expect(qkv, want, floatTolerance)
-}

@@ -133,14 +133,12 @@ func (o product) tile(t Tiling) tile {
 }
 
 type (
-	lookUp   struct{ codec codec.Codec }
-	headNorm struct{}
-	argmax   struct{}
+	lookUp struct{ codec codec.Codec }
+	argmax struct{}
 )
 
 func (o product) spec(t Tiling) spec { return o.tile(t).spec }
 func (o lookUp) spec(t Tiling) spec  { return embedSpec{weightsSpec{o.codec, t.fastUnpack}, embedWidth} }
-func (headNorm) spec(t Tiling) spec  { return t.oneTeam("head_norm") }
 func (argmax) spec(t Tiling) spec    { return t.oneTeam("argmax") }
 
 // oneTeam returns a kernel whose workgroups are a single team.

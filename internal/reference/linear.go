@@ -68,3 +68,6 @@ func SiLU(x float64) float64 { return x / (1 + math.Exp(-x)) }
 func GELUTanh(x float64) float64 {
 	return x / 2 * (1 + math.Tanh(math.Sqrt(2/math.Pi)*(x+0.044715*x*x*x)))
 }
+
+// SoftCap bounds x smoothly by a limit.
+func SoftCap(x, limit float64) float64 { return limit * math.Tanh(x/limit) }

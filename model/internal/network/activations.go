@@ -15,7 +15,7 @@ type widths struct{ wide, mixed, q, k, v int }
 type activations struct {
 	states  *engine.Tensor // the hidden state of each token
 	wide    *engine.Tensor // fused Q, K and V, or the inside of a feed-forward layer
-	mixed   *engine.Tensor // attention's output
+	mixed   *engine.Tensor // attention's output, or a layer's result before its norm
 	q, k, v *engine.Tensor // only with an encoder
 
 	wanted *engine.Tensor // the hidden states that need logits

@@ -12,6 +12,9 @@ import (
 	"github.com/vkattn/vkattn/model/internal/source"
 )
 
+// textModel is the module of a multimodal model that holds its text model.
+const textModel = "language_model."
+
 // A checkpoint finds a diagram's tensors among a source's weights, and notes which were wanted.
 type checkpoint struct {
 	source.Weights
@@ -31,7 +34,8 @@ func newCheckpoint(weights source.Weights, d *family.Diagram, config string) *ch
 // resolve returns the name under which a tensor is stored, if it is.
 func (c *checkpoint) resolve(name string) (stored string, found bool) {
 	prefix := c.diagram.Prefix
-	for _, stored := range []string{name, strings.TrimPrefix(name, prefix), prefix + name} {
+	bare := strings.TrimPrefix(name, prefix)
+	for _, stored := range []string{name, bare, prefix + name, prefix + textModel + bare, textModel + name, textModel + bare} {
 		if _, found := c.used[stored]; found {
 			return stored, true
 		}
@@ -73,10 +77,9 @@ func (c *checkpoint) unused() error {
 	var names []string
 	usedLayers, extraLayers := map[string]bool{"": true}, map[string]bool{}
 	for name, used := range c.used {
-		isEnding := func(ending string) bool { return strings.HasSuffix(name, ending) }
 		if used {
 			usedLayers[layerPath.FindString(c.Spelling(name))] = true
-		} else if !slices.ContainsFunc(c.diagram.Leftovers, isEnding) {
+		} else if !c.harmless(name) {
 			names = append(names, c.Spelling(name))
 		}
 	}
@@ -93,6 +96,14 @@ func (c *checkpoint) unused() error {
 			c.config, firstFew(slices.Collect(maps.Keys(extraLayers))))
 	}
 	return fmt.Errorf("model: the weights have tensors that %s has no use for, so the text may be wrong; unused: %s", c.config, firstFew(names))
+}
+
+// harmless reports whether a tensor is one that transformers would not use for text either.
+func (c *checkpoint) harmless(name string) bool {
+	if c.diagram.Multimodal && !strings.Contains(name, textModel) {
+		return true
+	}
+	return slices.ContainsFunc(c.diagram.Leftovers, func(ending string) bool { return strings.HasSuffix(name, ending) })
 }
 
 func firstFew(names []string) string {

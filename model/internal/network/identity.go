@@ -49,6 +49,9 @@ func (s tensorSums) setFloats(name string, values []float32) {
 // identity returns 128 bits in hexadecimal.
 func (s tensorSums) identity(d *family.Diagram) string {
 	text := fmt.Appendf(nil, "%s %g\n", d.Family, d.Epsilon)
+	if d.LogitCap != 0 {
+		text = fmt.Appendf(text, "cap %g\n", d.LogitCap)
+	}
 	if d.Encoder != nil {
 		text = appendSettings(text, d.Encoder)
 	}

@@ -32,7 +32,7 @@ type keyBias struct {
 
 // keyBias reads the bias of an attention layer, which has been loaded.
 func (l *loader) keyBias(a family.SelfAttention) keyBias {
-	if !a.K.Bias || a.KNorm != "" {
+	if !a.K.Bias || a.KNorm != "" || a.Reads {
 		return keyBias{}
 	}
 	rows := a.Heads.KV * a.Heads.Dim
@@ -52,7 +52,7 @@ func (l *loader) keyBias(a family.SelfAttention) keyBias {
 // keyVariance returns that of an element of a key, for hidden states that point anywhere.
 func (l *loader) keyVariance(a family.SelfAttention, rows int) (variance float64) {
 	hidden := l.checkpoint.diagram.Hidden
-	gains, stored := l.floats(a.Norm+".weight", hidden), l.find(a.K.Module+".weight", rows, hidden)
+	gains, stored := l.normGains(a.Norm, hidden), l.find(a.K.Module+".weight", rows, hidden)
 	if l.err != nil {
 		return 0
 	}

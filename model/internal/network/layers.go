@@ -21,12 +21,13 @@ type layer interface {
 // A stack is a [family.Stack] on a device. Its last norm is part of the linears that read its output.
 type stack struct {
 	embeddings ops.Matrix
+	scale      float32 // of the embeddings
 	layers     []layer
 }
 
 // record embeds ids and runs the layers, which leaves the result in f.hidden.
 func (s *stack) record(f *forward, ids engine.Range) {
-	f.LookUp(s.embeddings, ids, f.hidden)
+	f.LookUpScaled(s.embeddings, ids, s.scale, f.hidden)
 	for _, l := range s.layers {
 		l.record(f)
 	}
@@ -34,7 +35,7 @@ func (s *stack) record(f *forward, ids engine.Range) {
 
 // stack loads a stack. EncodedGains are those of the encoder's last norm, if it has cross-attention.
 func (l *loader) stack(s *family.Stack, masking attention.Masking, encodedGains *engine.Tensor) *stack {
-	loaded := &stack{embeddings: l.table(s.Embeddings)}
+	loaded := &stack{embeddings: l.table(s.Embeddings), scale: cmp.Or(s.EmbeddingScale, 1)}
 	cacheLayer := -1
 	for _, described := range s.Layers {
 		switch described := described.(type) {
@@ -51,26 +52,29 @@ func (l *loader) stack(s *family.Stack, masking attention.Masking, encodedGains 
 }
 
 type selfAttention struct {
-	qkv, out     *ops.Linear
-	heads        family.Heads
-	headGains    *engine.Tensor // may be nil
-	relativeBias *engine.Tensor // may be nil
-	rope         *family.RoPE   // may be nil
-	attention    *attention.Attention
-	keyBias      keyBias
-	cached       bool
-	cacheLayer   int
+	qkv           *ops.Linear // only Q if it reads another layer's keys and values
+	out           closing
+	heads         family.Heads
+	headGains     headGains
+	relativeBias  *engine.Tensor // may be nil
+	rope          *family.RoPE   // may be nil
+	attention     *attention.Attention
+	keyBias       keyBias
+	cached, reads bool
+	cacheLayer    int
 }
 
 func (l *loader) selfAttention(a family.SelfAttention, masking attention.Masking, cacheLayer int) *selfAttention {
 	hidden, dim := l.checkpoint.diagram.Hidden, a.Heads.Dim
 	queries, keys := a.Heads.Query*dim, a.Heads.KV*dim
-	s := &selfAttention{heads: a.Heads, rope: a.RoPE, cached: masking == attention.Causal, cacheLayer: cacheLayer}
-	s.qkv = l.linear(ops.Linear{Gains: l.gains(a.Norm)}, hidden, projection{a.Q, queries}, projection{a.K, keys}, projection{a.V, keys})
-	s.out = l.linear(ops.Linear{Residual: true}, queries, projection{a.Out, hidden})
-	if a.QNorm != "" {
-		s.headGains = l.upload(append(l.floats(a.QNorm+".weight", dim), l.floats(a.KNorm+".weight", dim)...), 2*dim)
+	s := &selfAttention{heads: a.Heads, rope: a.RoPE, cached: masking == attention.Causal, reads: a.Reads, cacheLayer: cacheLayer}
+	projections := []projection{{a.Q, queries}}
+	if !a.Reads {
+		projections = append(projections, projection{a.K, keys}, projection{a.V, keys})
 	}
+	s.qkv = l.linear(ops.Linear{Gains: l.gains(a.Norm)}, hidden, projections...)
+	s.out = l.closing(a.Out, queries, a.After)
+	s.headGains = l.headGains(a)
 	s.keyBias = l.keyBias(a)
 	s.relativeBias = l.relativeBias(a.Relative, a.Heads.Query)
 
@@ -80,7 +84,9 @@ func (l *loader) selfAttention(a family.SelfAttention, masking attention.Masking
 	}
 	if a.RoPE != nil {
 		kind.position = attention.RotateHalf
-		if amplitude := a.RoPE.Amplitude; amplitude != 1 { // it is on both sides of each dot product
+		if a.RoPE.Dim() < dim {
+			kind.rope.Dim = a.RoPE.Dim()
+		} else if amplitude := a.RoPE.Amplitude; amplitude != 1 { // it is on both sides of each dot product
 			kind.scale = float32(amplitude * amplitude * cmp.Or(float64(a.Scale), 1/math.Sqrt(float64(dim))))
 		}
 	}
@@ -89,7 +95,7 @@ func (l *loader) selfAttention(a family.SelfAttention, masking attention.Masking
 }
 
 func (s *selfAttention) widths() widths {
-	w := widths{wide: s.qkv.Rows, mixed: s.out.Columns}
+	w := widths{wide: max(s.qkv.Rows, s.out.spareWidth()), mixed: s.out.Columns}
 	if !s.cached {
 		w.q, w.k, w.v = w.mixed, w.mixed, w.mixed
 	}
@@ -99,17 +105,18 @@ func (s *selfAttention) widths() widths {
 func (s *selfAttention) record(f *forward) {
 	qkv, mixed := f.rows(f.wide, s.qkv.Rows), f.rows(f.mixed, s.out.Columns)
 	f.Apply(s.qkv, f.hidden, qkv)
-	if s.headGains != nil {
-		f.NormalizeHeads(qkv, s.headGains, s.heads.Query, s.heads.KV)
-	}
+	s.headGains.record(f, qkv)
 	args := attention.Args{Out: mixed, InvFreqs: s.freqs(f.long), RelativeBias: s.relativeBias}
-	if s.cached {
+	switch {
+	case s.reads:
+		args.Q, args.Layer = qkv, f.self.Cache().Layer(s.cacheLayer)
+	case s.cached:
 		args.QKV, args.Layer = qkv, f.self.Cache().Layer(s.cacheLayer)
-	} else {
+	default:
 		args.Q, args.K, args.V = s.separate(f, qkv)
 	}
 	s.attention.Forward(f.Rec, f.plan(s.attention, f.self), args)
-	f.Apply(s.out, mixed, f.hidden)
+	s.out.record(f, mixed, f.wide)
 }
 
 func (s *selfAttention) freqs(long bool) []float32 {
@@ -170,7 +177,10 @@ func (c *crossAttention) record(f *forward) {
 	f.Apply(c.out, mixed, f.hidden)
 }
 
-type feedForward struct{ up, down *ops.Linear }
+type feedForward struct {
+	up   *ops.Linear
+	down closing
+}
 
 func (l *loader) feedForward(n family.FeedForward) *feedForward {
 	hidden := l.checkpoint.diagram.Hidden
@@ -181,14 +191,16 @@ func (l *loader) feedForward(n family.FeedForward) *feedForward {
 	}
 	return &feedForward{
 		up:   l.linear(up, hidden, projections...),
-		down: l.linear(ops.Linear{Residual: true}, n.Inner, projection{n.Down, hidden}),
+		down: l.closing(n.Down, n.Inner, n.After),
 	}
 }
 
-func (n *feedForward) widths() widths { return widths{wide: n.down.Columns} }
+func (n *feedForward) widths() widths {
+	return widths{wide: n.down.Columns, mixed: n.down.spareWidth()}
+}
 
 func (n *feedForward) record(f *forward) {
 	inner := f.rows(f.wide, n.down.Columns)
 	f.Apply(n.up, f.hidden, inner)
-	f.Apply(n.down, inner, f.hidden)
+	n.down.record(f, inner, f.mixed)
 }

@@ -94,7 +94,7 @@ func (l *loader) upload(values []float32, shape ...int) (t *engine.Tensor) {
 // gains loads the weights of a norm of the hidden state.
 func (l *loader) gains(module string) *engine.Tensor {
 	hidden := l.checkpoint.diagram.Hidden
-	return l.upload(l.floats(module+".weight", hidden), hidden)
+	return l.upload(l.normGains(module, hidden), hidden)
 }
 
 func (l *loader) relativeBias(bias family.RelativeBias, heads int) *engine.Tensor {
@@ -154,7 +154,10 @@ func (l *loader) linear(layer ops.Linear, columns int, projections ...projection
 func (l *loader) matrices(columns int, projections []projection) []source.Tensor {
 	stored := make([]source.Tensor, len(projections))
 	for i, p := range projections {
-		stored[i] = l.find(p.Module+".weight", p.rows, columns)
+		stored[i] = l.find(p.Module+".weight", cmp.Or(p.Fused.Total, p.rows), columns)
+		if l.err == nil && p.Fused.Total != 0 {
+			stored[i] = source.Rows(stored[i], p.Fused.First, p.rows)
+		}
 		switch {
 		case l.err != nil || l.Quantize == 0:
 		case slices.Contains(l.checkpoint.diagram.Output, p.Module):
@@ -187,7 +190,8 @@ func (l *loader) matrix(f fusion, stored []source.Tensor) ops.Matrix {
 	m, l.err = l.uploader.Matrix(l.ctx, c, f.rows(), columns, func(row int, data []byte) error {
 		err := f.read(stored, row, rowBytes, data)
 		for s := range f.stretches(row, rowBytes, data) {
-			l.sums.addRows(f.projections[s.index].Module, s.first, rowBytes, s.data)
+			p := f.projections[s.index]
+			l.sums.addRows(p.Module, p.Fused.First+s.first, rowBytes, s.data)
 		}
 		l.report() // of the rows before these, which have arrived
 		l.bytes += int64(len(data)/rowBytes) * c.RowBytes(columns)
@@ -232,6 +236,7 @@ type attentionKind struct {
 	masking  attention.Masking
 	window   int
 	position attention.Position
+	rope     attention.RoPE
 	relative attention.RelativeBias
 }
 
@@ -239,7 +244,7 @@ func (l *loader) attention(k attentionKind) *attention.Attention {
 	if l.err == nil && !l.sizing && l.attentions[k] == nil {
 		l.attentions[k], l.err = attention.New(l.uploader.Device, attention.Config{
 			QHeads: k.heads.Query, KVHeads: k.heads.KV, HeadDim: k.heads.Dim, Scale: k.scale, Precision: l.Precision,
-			Masking: k.masking, Window: k.window, Position: k.position, Relative: k.relative,
+			Masking: k.masking, Window: k.window, Position: k.position, RoPE: k.rope, Relative: k.relative,
 		})
 	}
 	return l.attentions[k]

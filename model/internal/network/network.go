@@ -101,7 +101,7 @@ func (n *Network) load(l *loader) {
 	}
 	n.decoder = l.stack(&n.Decoder, attention.Causal, encodedGains)
 
-	gains := l.floats(n.Decoder.Norm+".weight", n.Hidden)
+	gains := l.normGains(n.Decoder.Norm, n.Hidden)
 	if n.OutputDivisor != 0 {
 		for i := range gains {
 			gains[i] /= n.OutputDivisor

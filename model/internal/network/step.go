@@ -112,6 +112,9 @@ func (r *Runner) record(s *Step) {
 	}
 	s.logits = f.matrix(f.logits, len(r.wanted), n.Vocabulary)
 	f.Apply(n.output, states, s.logits)
+	if n.LogitCap != 0 {
+		f.SoftCap(s.logits, n.LogitCap)
+	}
 	s.rows = make([]hostRow, len(r.wanted))
 	for _, row := range r.downloads {
 		s.rows[row] = make(hostRow, 4*n.Vocabulary)
