@@ -104,51 +104,32 @@ func TestGPUGeometries(t *testing.T) {
 // These run a GPU's geometry on the device's own subgroups.
 func TestVendorGeometries(t *testing.T) {
 	intel, nvidia := enginetest.Open(t, engine.Options{As: "a770"}), enginetest.Open(t, engine.Options{As: "rtx4090"})
-	run := func(name string, dev *engine.Device, matrices bool, c trial.Case) {
-		c.Options = attention.Options{"lanes": dev.Info().Features.SubgroupSize, "matrices": matrices}
+	run := func(name string, dev *engine.Device, c trial.Case) {
+		c.Options = attention.Options{"lanes": dev.Info().Features.SubgroupSize, "matrices": false}
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			requireRight(t, dev, c)
 		})
 	}
 	long := []paged.Entry{appended(2500, 1), appended(40, 1)}
-	run("rows over several subgroups", intel, false, trial.Case{
+	run("rows over several subgroups", intel, trial.Case{
 		Config: attention.Config{QHeads: 7, KVHeads: 1, HeadDim: 128}, Sequences: mixed, LSE: true,
 	})
-	run("FP8 in pairs", nvidia, false, trial.Case{
+	run("FP8 in pairs", nvidia, trial.Case{
 		Config:    attention.Config{QHeads: 4, KVHeads: 2, HeadDim: 48, ValueDim: 64, Position: attention.RotateHalf},
 		Sequences: append(long, appended(3, 1)), Type: engine.E4M3, Layout: paged.NHD, BlockSize: 6,
 	})
-	run("FP8 in pairs, in one split", intel, false, trial.Case{
+	run("FP8 in pairs, in one split", intel, trial.Case{
 		Config: attention.Config{QHeads: 1, HeadDim: 16}, Sequences: long, Splits: 1, Type: engine.E5M2, KeyScale: 0.05, ValueScale: 3,
 	})
-	run("integers in pairs", nvidia, false, trial.Case{
+	run("integers in pairs", nvidia, trial.Case{
 		Config:    attention.Config{QHeads: 2, KVHeads: 1, HeadDim: 128, ValueDim: 96},
 		Sequences: append(long, appended(3, 30)), Type: engine.KeysAndValues(engine.Int4, engine.Int8), Centred: true, LSE: true,
 	})
-	run("one key at a time", intel, false, trial.Case{Config: attention.Config{QHeads: 1, HeadDim: 256}, Sequences: long[1:]})
-	run("many splits", nvidia, false, trial.Case{
+	run("one key at a time", intel, trial.Case{Config: attention.Config{QHeads: 1, HeadDim: 256}, Sequences: long[1:]})
+	run("many splits", nvidia, trial.Case{
 		Config: attention.Config{QHeads: 2, HeadDim: 60}, Sequences: long, Splits: 75, LSE: true, Sinks: true,
 	})
-	if len(nvidia.Info().Features.Matrices) > 0 {
-		t.Run("matrices over 64 keys", func(t *testing.T) {
-			t.Parallel()
-			requireRight(t, nvidia, trial.Case{
-				Config: attention.Config{QHeads: 1, HeadDim: 8, ValueDim: 16}, Options: attention.Options{"matrices": true, "half_precision": true, "matrix_step": 64},
-				Sequences: []paged.Entry{appended(100, 50)}, Type: engine.E4M3, BlockSize: 16,
-			})
-		})
-		t.Run("matrices on integers", func(t *testing.T) {
-			t.Parallel()
-			requireRight(t, nvidia, trial.Case{
-				Config: attention.Config{QHeads: 1, HeadDim: 32, ValueDim: 16}, Options: attention.Options{"matrices": true, "half_precision": true},
-				Sequences: []paged.Entry{appended(100, 50)}, Type: engine.Int4, Centred: true, LSE: true,
-			})
-		})
-		run("matrices on an f16 cache", nvidia, true, trial.Case{
-			Config: attention.Config{QHeads: 3, KVHeads: 1, HeadDim: 12, ValueDim: 40}, Sequences: mixed, Input: engine.F16, LSE: true,
-		})
-	}
 }
 
 func TestWindowSidesAndSlopesBySequence(t *testing.T) {

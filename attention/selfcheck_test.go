@@ -123,9 +123,15 @@ func TestAFaultInTheMatrixKernelCostsOnlyTheMatrices(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, 2e-3, half.Tolerance(engine.F32, engine.E4M3))
 
-	g.Matrix.Width /= 2
-	require.NoError(t, attendToOnes(t, a, engine.F16, 100, 100))
-	require.ErrorContains(t, a.Warning(), "cooperative matrices")
+	// The kernel that knows the fragments gives way to the one that does not, and that to the plain one.
+	for i, givenUp := range []string{"fragments", "matrices"} {
+		if g = &a.impl.(tuned).paths.Current().Geometry; givenUp == "fragments" && !g.Matrices.Fragments.Known() {
+			continue
+		}
+		g.Matrix.Width /= 2
+		require.NoError(t, attendToOnes(t, a, engine.F16, 100, 100, Splits(1+i)))
+		require.ErrorContains(t, a.Warning(), "cooperative matrices")
+	}
 	assert.Equal(t, false, a.Path().Options["matrices"])
 	assert.Equal(t, 1e-5, a.Tolerance(engine.F16, engine.F16))
 }

@@ -53,7 +53,7 @@ func TestAsACardTuningOutgrowsTheCache(t *testing.T) {
 // The search passes over an invalid variant in silence, so a misspelt one would never be tried.
 func TestEveryListedChangeIsValid(t *testing.T) {
 	dev := enginetest.Open(t, engine.Options{As: "rtx4090"})
-	for _, p := range []phase{decodePhase(64), prefillPhase(64, false), matrixPhase(64, true), matrixPhase(64, false)} {
+	for _, p := range []phase{decodePhase(64, true), prefillPhase(64, false), matrixPhase(64, true), matrixPhase(64, false)} {
 		for _, change := range p.changes {
 			_, err := attention.Instantiate(dev, attention.Tuned, attention.Config{QHeads: 32, KVHeads: 8, HeadDim: 128}, change)
 			assert.NotErrorIs(t, err, engine.ErrInvalid, describe(change))

@@ -74,15 +74,16 @@ func Run(ctx context.Context, dev *engine.Device, config attention.Config, o Opt
 	s := &search{dev: dev, config: untuned.Config(), options: o, best: untuned.Path().Options}
 	s.config.Deterministic = false
 
+	m := kernel.Profile(dev).Matrices
+	matrices := m.Present() && !m.Emulated && s.best["matrices"] == nil // emulated ones never win
 	var result Result
-	if result.Decode, err = s.tune(ctx, decodePhase(o.Keys)); err != nil {
+	if result.Decode, err = s.tune(ctx, decodePhase(o.Keys, matrices)); err != nil {
 		return Result{}, err
 	}
 	if result.Prefill, err = s.tune(ctx, prefillPhase(o.Keys, kernel.Profile(dev).ForCPU())); err != nil {
 		return Result{}, err
 	}
-	// Emulated matrices never win.
-	if m := kernel.Profile(dev).Matrices; m.Present() && !m.Emulated && s.best["matrices"] == nil {
+	if matrices {
 		inUse := untuned.Tolerance(engine.F16, engine.F16) > untuned.Tolerance(engine.F32, engine.F32)
 		s.options.CacheType = engine.F16
 		if _, err = s.tune(ctx, matrixPhase(o.Keys, inUse)); err != nil {
@@ -115,16 +116,20 @@ type phase struct {
 	changes []attention.Options // to try after that, in order
 }
 
-func decodePhase(keys int) phase {
+func decodePhase(keys int, matrices bool) phase {
 	batch := make([]paged.Entry, 8)
 	for i := range batch {
 		batch[i] = paged.Entry{Seen: keys/4 + i, Queries: 1}
 	}
-	return phase{
+	p := phase{
 		name: "decode", steps: [][]paged.Entry{{{Seen: keys, Queries: 1}}, batch},
 		numbers: []string{"lanes", "decode_rows", "decode_team", "decode_step", "decode_groups"},
 		changes: []attention.Options{{"fast_unpack": false}},
 	}
+	if matrices {
+		p.changes = append(p.changes, attention.Options{"decode_matrices": true})
+	}
+	return p
 }
 
 func prefillSteps(keys int) [][]paged.Entry {
@@ -141,7 +146,7 @@ func prefillPhase(keys int, forCPU bool) phase {
 
 // matrixPhase gives the matrices their best step before it judges them against the plain kernel.
 func matrixPhase(keys int, inUse bool) phase {
-	changes := []attention.Options{{"matrix_step": 32}, {"matrix_step": 64}, {"matrices": false}}
+	changes := []attention.Options{{"matrix_step": 32}, {"matrix_step": 64}, {"matrix_subgroups": 8}, {"fragments": false}, {"matrices": false}}
 	if !inUse {
 		changes = []attention.Options{{"matrices": true}, {"matrices": true, "matrix_step": 32}, {"matrices": true, "matrix_step": 64}}
 	}

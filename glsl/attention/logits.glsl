@@ -13,6 +13,8 @@ layout(constant_id = 52) const bool MASK = false;
 layout(constant_id = 53) const bool TREE = false;
 layout(constant_id = 54) const uint BIAS_TYPE = 0;     // 0 without a bias
 layout(constant_id = 55) const uint RELATIVE_TYPE = 0; // 0 without a relative-position table
+// Without a hook, a key in a row's range has its scaled dot product for a logit.
+const bool HOOKED = SOFTCAP || ALIBI || MASK || TREE || BIAS_TYPE != 0 || RELATIVE_TYPE != 0;
 
 layout(binding = 9) restrict readonly buffer Mask { uint maskWords[]; };
 layout(binding = 10) restrict readonly buffer Bias { uint biasWords[]; };

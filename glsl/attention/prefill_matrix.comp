@@ -17,6 +17,7 @@
 #version 450
 
 #define OWN_PRODUCTS
+#define OWN_OFFSETS
 #include "shared/matrices.glsl"
 #include "attention/softmax.glsl"
 

@@ -42,8 +42,8 @@ Block burstBlock;
 vec4 burstScales(int key);
 
 // What an integer cache leaves out of a dot product or a sum costs one operation for each
-// row and key, in the lane that owns the key. A kernel with its own products applies the offsets itself.
-#ifdef OWN_PRODUCTS
+// row and key, in the lane that owns the key. A kernel that defines OWN_OFFSETS applies them itself.
+#ifdef OWN_OFFSETS
 const bool KEY_OFFSETS = false, VALUE_OFFSETS = false;
 #else
 const bool KEY_OFFSETS = KEY_CODEC == INT4, VALUE_OFFSETS = VALUE_CODEC == INT4;
@@ -177,25 +177,21 @@ uint ownKey(uint i);
 uint ownKey(uint i) { return i * OWNERS + teamLane() % OWNERS; }
 #endif
 
-// weighKeys turns scores into weights, and returns by how much the new peak
-// shrinks the earlier ones.
-void weighKeys(out Column shrink) {
+// scaledProduct completes row r's dot product with a key's codes.
+float scaledProduct(uint r, float product, vec4 scales) {
+    product *= scales.x;
+    if (KEY_OFFSETS) product = fma(querySums.row[r], scales.z, product);
+    return CENTRED ? product + centreScores.row[r] : product;
+}
+
+vec2 valueScales[OWNED]; // the scale and the offset of the lane's own values
+
+// weighLogits turns the logits in `scores` into weights, times their values' scales.
+// It returns by how much the new peak shrinks the earlier ones.
+void weighLogits(out Column shrink) {
     Column next;
-    vec2 valueScales[OWNED];
     UNROLLED(r, ROWS) next.row[r] = peak.row[r];
-    UNROLLED(i, OWNED) {
-        int key = burstFirst + int(ownKey(i));
-        vec4 scales = burstScales(key);
-        bool here = !PIECEWISE || blockInBurst(key).here;
-        valueScales[i] = scales.yw;
-        UNROLLED(r, ROWS) {
-            float product = scores[i].row[r] * scales.x;
-            if (KEY_OFFSETS) product = fma(querySums.row[r], scales.z, product);
-            if (CENTRED) product += centreScores.row[r];
-            scores[i].row[r] = logitOf(viewers[r], key, product, here);
-            next.row[r] = max(next.row[r], scores[i].row[r]);
-        }
-    }
+    UNROLLED(i, OWNED) UNROLLED(r, ROWS) next.row[r] = max(next.row[r], scores[i].row[r]);
     UNROLLED(bit, OWNER_BITS) maxLaneXor(next, 1u << bit);
 
     UNROLLED(r, ROWS) {
@@ -211,6 +207,18 @@ void weighKeys(out Column shrink) {
         }
         total.row[r] = fma(total.row[r], shrink.row[r], sum);
     }
+}
+
+// weighKeys does the same from the products in `scores`.
+void weighKeys(out Column shrink) {
+    UNROLLED(i, OWNED) {
+        int key = burstFirst + int(ownKey(i));
+        vec4 scales = burstScales(key);
+        bool here = !PIECEWISE || blockInBurst(key).here;
+        valueScales[i] = scales.yw;
+        UNROLLED(r, ROWS) scores[i].row[r] = logitOf(viewers[r], key, scaledProduct(r, scores[i].row[r], scales), here);
+    }
+    weighLogits(shrink);
 }
 
 #ifndef OWN_PRODUCTS
@@ -296,15 +304,21 @@ void attendBurst(int first) {
 
 #endif
 
-// endBursts gives every lane the team's total; until then it has its own keys'. It
-// leaves sums of plain values, however the cache holds them.
-void endBursts() {
+// addOwnKeys gives every lane the team's totals; until then it has its own keys'.
+void addOwnKeys() {
     UNROLLED(bit, OWNER_BITS) addLaneXor(total, 1u << bit);
-    if (VALUE_OFFSETS) {
-        UNROLLED(bit, OWNER_BITS) addLaneXor(weightedOffsets, 1u << bit);
-        UNROLLED(r, ROWS) UNROLLED(o, LANE_VALUES) weighted[r][o] += weightedOffsets.row[r];
-    }
+    if (VALUE_OFFSETS) UNROLLED(bit, OWNER_BITS) addLaneXor(weightedOffsets, 1u << bit);
+}
+
+// restoreSums then leaves sums of plain values, however the cache holds them.
+void restoreSums() {
+    if (VALUE_OFFSETS) UNROLLED(r, ROWS) UNROLLED(o, LANE_VALUES) weighted[r][o] += weightedOffsets.row[r];
     transformSums();
+}
+
+void endBursts() {
+    addOwnKeys();
+    restoreSums();
 }
 
 // storePartial writes row r's normalised output and natural log-sum-exp.

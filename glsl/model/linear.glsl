@@ -19,6 +19,7 @@ const uint PARTS = GATED ? 2 : 1;                     // rows of W for each outp
 layout(push_constant) uniform Parameters {
     uint octets;   // in a row of W, and in a token
     uint rowQuads; // from one row of W to the next
+    uint tokenQuads; // from one token to the next
     uint rows;     // of W that are bound
     uint firstRow; // of those, in the whole matrix
     uint tokens;

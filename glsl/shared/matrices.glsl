@@ -39,6 +39,11 @@ uvec4 halvesOf(Octet x) {
     return uvec4(packHalves(x[0].xy), packHalves(x[0].zw), packHalves(x[1].xy), packHalves(x[1].zw));
 }
 
+// halvesWithin returns an octet as f16, for values within its range, as the driver rounds.
+uvec4 halvesWithin(Octet x) {
+    return uvec4(packFloat2x16(f16vec2(x[0].xy)), packFloat2x16(f16vec2(x[0].zw)), packFloat2x16(f16vec2(x[1].xy)), packFloat2x16(f16vec2(x[1].zw)));
+}
+
 // shareInSubgroup lets a subgroup's lanes see each other's use of shared memory.
 void shareInSubgroup() {
     controlBarrier(gl_ScopeSubgroup, gl_ScopeSubgroup, gl_StorageSemanticsShared, gl_SemanticsAcquireRelease);

@@ -134,12 +134,13 @@ func TestEachSpecializationIsCheckedOnceOnItsOwnPipeline(t *testing.T) {
 	}
 	operations := []operation{gatedProduct(1), gatedProduct(3), lookUp{codec.F16}, headNorm{}, addNorm{}, softCap{}, argmax{}}
 	dev := enginetest.Open(t, engine.Options{})
-	if kernel.Profile(dev).Matrices.Present() {
-		operations = append(operations, gatedProduct(70))
-	}
 	for _, o := range operations {
 		assert.EqualValues(t, 1, dispatches(dev, o))
 		assert.Zero(t, dispatches(dev, o))
+	}
+	if kernel.Profile(dev).Matrices.Present() {
+		assert.EqualValues(t, 2, dispatches(dev, gatedProduct(70)), "its inputs are narrowed first")
+		assert.Zero(t, dispatches(dev, gatedProduct(70)))
 	}
 	later := enginetest.Open(t, engine.Options{})
 	assert.Zero(t, dispatches(later, argmax{}), "in a later process")

@@ -6,6 +6,7 @@ import (
 	"iter"
 
 	"github.com/vkattn/vkattn/engine"
+	"github.com/vkattn/vkattn/internal/codec"
 	"github.com/vkattn/vkattn/internal/kernel"
 )
 
@@ -25,6 +26,7 @@ type Pass struct {
 	choose  func(operation) (Tiling, *engine.Pipeline, error)
 	epsilon float32
 	tensors []*engine.Tensor
+	halves  engine.Range // for the inputs of matrix kernels
 }
 
 // NewPass starts an empty recording. Epsilon is that of its RMS norms.
@@ -52,7 +54,7 @@ func (p *Pass) View(t *engine.Tensor, shape ...int) *engine.Tensor {
 func (p *Pass) Reset() {
 	p.Rec.Reset()
 	_ = CloseAll(p.tensors) // closing fails for no open tensor
-	p.tensors = p.tensors[:0]
+	p.tensors, p.halves = p.tensors[:0], engine.Range{}
 }
 
 // Close frees the recording and its tensors.
@@ -123,8 +125,16 @@ func (p *Pass) Apply(l *Linear, in, out *engine.Tensor) {
 func (p *Pass) apply(pipeline *engine.Pipeline, t tile, l *Linear, part part, in, out *engine.Tensor) {
 	dev := p.Rec.Device()
 	mostRows := int64(dev.Info().Limits.Groups[1]) * int64(t.rows)
-	for firstToken, tokens := range p.tokenRuns(in.Dim(0), max(l.Columns, l.Outputs()), 2*rowGrain*int64(l.Columns)) {
-		rowWork := int64(l.Columns)*int64(tokens) + part.rowBytes()*kernel.WorkPerByte
+	inputs, tokenQuads, speed := in.Range(), l.Columns/4, int64(1)
+	if s, ok := t.spec.(matrixSpec); ok {
+		inputs, tokenQuads, speed = p.narrowed(s, l, in), narrowedQuads(l.Columns), kernel.Profile(dev).Matrices.Speed()
+	}
+	if p.Rec.Err() != nil {
+		return
+	}
+	tokenBytes := int64(tokenQuads) * codec.QuadBytes
+	for firstToken, tokens := range p.tokenRuns(in.Dim(0), max(4*tokenQuads, l.Outputs()), 2*rowGrain*int64(l.Columns)) {
+		rowWork := int64(l.Columns)*int64(tokens)/speed + part.rowBytes()*kernel.WorkPerByte
 		for firstRow, rows := range runs(part.tensor.Dim(0), min(dev.WorkLimit()/rowWork, mostRows), rowGrain) {
 			results := rowsOf(out, firstToken, tokens)
 			var written engine.Range
@@ -135,7 +145,8 @@ func (p *Pass) apply(pipeline *engine.Pipeline, t tile, l *Linear, part part, in
 			p.Rec.Dispatch(pipeline,
 				engine.Grid{X: kernel.CeilDiv(tokens, t.tokens), Y: kernel.CeilDiv(rows, t.rows), Work: rowWork * int64(rows)},
 				engine.Bind("Weights", rowsOf(part.tensor, firstRow, rows)),
-				engine.Bind("Inputs", rowsOf(in, firstToken, tokens)), engine.Bind("Results", results), engine.Touches("Results", written),
+				engine.Bind("Inputs", inputs.Sub(int64(firstToken)*tokenBytes, int64(tokens)*tokenBytes)), count("tokenQuads", tokenQuads),
+				engine.Bind("Results", results), engine.Touches("Results", written),
 				kernel.Optional("Gains", l.Gains.Range()), kernel.Optional("Biases", l.Biases.Range()),
 				count("octets", l.Columns/8), part.rowQuads(), count("rows", rows), count("firstRow", part.firstRow+firstRow),
 				count("tokens", tokens), count("outputs", l.Outputs()), engine.Float("epsilon", p.epsilon))

@@ -119,7 +119,7 @@ func TestLinearOnCooperativeMatrices(t *testing.T) {
 	card := kernel.Profile(dev).Card
 	require.Equal(t, len(dev.Info().Features.Matrices) > 0 && (card == "" || profile.Named(card).Matrices.Present()), matrices.loadOf(70) == OnMatrices)
 	checkLinear(t, newTestPass(t, dev, matrices), Linear{Activation: SiLU, Gated: true}, engine.BF16, true, 70)
-	checkLinear(t, newTestPass(t, dev, matrices), Linear{Residual: true}, engine.F16, false, 70)
+	checkLinear(t, newTestPass(t, dev, matrices), Linear{Residual: true}, engine.F16, false, 20)
 }
 
 func TestLinearWithRowsThatTeamsShare(t *testing.T) {

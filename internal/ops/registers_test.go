@@ -83,6 +83,16 @@ func TestKernelsFitTheirRegisters(t *testing.T) {
 		linear(gateAndUp, c, 4096, most)
 		fits(", "+c.String(), lookUp{c}.spec(tiling))
 	}
+	for _, c := range []codec.Codec{codec.BF16, codec.Q4_K, codec.Q6_K} {
+		f := stepFusions[gateAndUp].fusionSpec
+		f.Codec = c
+		for _, tokens := range []int{32, 128} { // matrices have smaller tiles for these
+			if s, ok := (product{f, tokens, 4096}).spec(tiling).(matrixSpec); ok {
+				fits(fmt.Sprintf(", %d tokens, %v", tokens, c), s)
+				enginetest.FitsRegisters(t, dev, s.narrow(kernel.Profile(dev)))
+			}
+		}
+	}
 	fits("", headNorm{}.spec(tiling))
 	fits("", addNorm{}.spec(tiling))
 	fits("", softCap{}.spec(tiling))

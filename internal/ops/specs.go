@@ -4,7 +4,6 @@ import (
 	"github.com/vkattn/vkattn/engine"
 	"github.com/vkattn/vkattn/internal/codec"
 	"github.com/vkattn/vkattn/internal/kernel"
-	"github.com/vkattn/vkattn/internal/profile"
 )
 
 // A spec is one specialization of a kernel. It is comparable.
@@ -61,14 +60,6 @@ type matmulSpec struct {
 	Unroll bool `glsl:"UNROLL"`
 }
 
-type matrixSpec struct {
-	lanesSpec
-	fusionSpec
-	profile.Matrix
-	Span  int `glsl:"SPAN"`
-	Depth int `glsl:"DEPTH"`
-}
-
 type embedSpec struct {
 	weightsSpec
 	Width int `glsl:"WIDTH"`
@@ -82,18 +73,11 @@ func (s matvecSpec) Module() kernel.Module {
 	return kernel.Module{Name: s.name, Lanes: s.subgroup, Texels: s.texels}
 }
 
-func (s matrixSpec) Module() kernel.Module {
-	return kernel.Module{Name: s.name, Lanes: s.subgroup, OnlySubgroups: true}
-}
-
 func (s lanesSpec) pipeline(d *engine.Device) (*engine.Pipeline, error) { return kernel.Pipeline(d, s) }
 func (s matvecSpec) pipeline(d *engine.Device) (*engine.Pipeline, error) {
 	return kernel.Pipeline(d, s)
 }
 func (s matmulSpec) pipeline(d *engine.Device) (*engine.Pipeline, error) {
-	return kernel.Pipeline(d, s)
-}
-func (s matrixSpec) pipeline(d *engine.Device) (*engine.Pipeline, error) {
 	return kernel.Pipeline(d, s)
 }
 func (s embedSpec) pipeline(d *engine.Device) (*engine.Pipeline, error) { return kernel.Pipeline(d, s) }
@@ -129,6 +113,9 @@ func (o product) load(t Tiling) Load {
 
 func (o product) tile(t Tiling) tile {
 	o.fusion.FastUnpack = t.fastUnpack
+	if o.load(t) == OnMatrices {
+		return t.matrixTile(o.fusion, o.tokens)
+	}
 	return t.tile(o.load(t), o.fusion, o.columns)
 }
 

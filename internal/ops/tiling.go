@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 
+	"github.com/vkattn/vkattn/internal/codec"
 	"github.com/vkattn/vkattn/internal/kernel"
 	"github.com/vkattn/vkattn/internal/profile"
 )
@@ -43,8 +44,8 @@ type Size struct {
 	// teams share a row that each makes about that many passes over it. On a CPU
 	// driver, it is the most passes of a run, and for matvec_rows.comp the packs of a step.
 	Rows, Tokens, Passes int
-	// With Depth, a workgroup stages that many columns of Rows rows: matmul.comp for as
-	// many tokens, and matmul_matrix.comp for as many as its subgroups hold.
+	// With Depth, a workgroup stages that many columns of Rows rows and as many tokens.
+	// On matrices, a step of fewer tokens takes a smaller tile.
 	Depth int
 	// With Width, matvec_packs.comp has that many lanes, which stage Depth columns of
 	// Tokens tokens. Each takes a pack of Rows rows.
@@ -82,7 +83,7 @@ var (
 			{Rows: 8, Tokens: 4, Passes: 16}, {Rows: 64, Depth: 16},
 		},
 		ManyTokens: {{Rows: 64, Depth: 16}, {Rows: 64, Depth: 32}},
-		OnMatrices: {{Rows: 64, Depth: 32}, {Rows: 128, Depth: 32}, {Rows: 32, Depth: 32}, {Rows: 64, Depth: 64}, {}},
+		OnMatrices: {{Rows: 128, Depth: 64}, {Rows: 128, Depth: 32}, {Rows: 64, Depth: 64}, {}},
 
 		OneQuantized:  oneQuantizedSizes,
 		FewQuantized:  fewQuantizedSizes,
@@ -150,7 +151,7 @@ func tilingFor(p *profile.Profile) Tiling {
 func (t Tiling) withMatrices() Tiling {
 	switch m := t.matrices; {
 	case m.Emulated: // large tiles take long to compile
-		return t.with(OnMatrices, Size{Rows: 2 * m.Shape.N, Depth: 2 * m.Shape.K})
+		return t.with(OnMatrices, Size{Rows: 2 * m.Shape.N, Depth: codec.PackElements})
 	case m.Present():
 		return t.with(OnMatrices, gpuSizes[OnMatrices][0])
 	}
@@ -237,10 +238,6 @@ type tile struct {
 func (t Tiling) tile(load Load, fusion fusionSpec, columns int) tile {
 	size := t.sizes[load]
 	switch {
-	case load == OnMatrices:
-		m := t.matrices
-		lanes := lanesSpec{"matmul_matrix", m.Lanes, max(min(4*m.Lanes, gpuWidth), m.Lanes), m.Lanes / m.Shape.M, 1}
-		return tile{matrixSpec{lanes, fusion, m.Shape, size.Rows, size.Depth}, size.Rows, lanes.Width / lanes.Team, size.Depth}
 	case load.quantized() && t.forCPU:
 		return t.rowsTile(size, fusion)
 	case load.quantized():

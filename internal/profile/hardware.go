@@ -52,7 +52,8 @@ type Hardware struct {
 	Dots, FastDots bool
 	Limits         Limits
 
-	bandwidth float64 // of a named card's memory, in bytes a second, as its maker gives it
+	bandwidth float64   // of a named card's memory, in bytes a second, as its maker gives it
+	fragments Fragments // of a named card's largest matrices
 }
 
 // A LaneRange is the powers of two from Min to Max. The zero value is empty.
@@ -92,7 +93,7 @@ var cards = map[string]Hardware{
 	"rtx4090": {
 		Kind: Discrete, Vendor: NVIDIA, bandwidth: 1008e9,
 		ComputeUnits: 128, Subgroups: LaneRange{32, 32}, Limits: cardLimits(48), Addresses: true, Dots: true, FastDots: true,
-		Matrices: []Matrix{{16, 16, 16}, {16, 8, 16}, {16, 8, 8}},
+		Matrices: []Matrix{{16, 16, 16}, {16, 8, 16}, {16, 8, 8}}, fragments: Fragments{Team: 4, Run: 2},
 	},
 	"rx7900": {
 		Kind: Discrete, Vendor: AMD, bandwidth: 960e9,

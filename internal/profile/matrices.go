@@ -16,6 +16,8 @@ type Matrices struct {
 	// matrices have no form in shared memory.
 	Shape Matrix
 	Lanes int
+	// Fragments are known of a named card. A device's come from kernel.Fragments.
+	Fragments Fragments
 	// Preferred means that they are used without being asked for or tuned.
 	Preferred bool
 	// LargestHead is the largest head size at which attention prefers them.
@@ -30,13 +32,22 @@ type Matrices struct {
 // Present reports whether kernels can use them.
 func (m Matrices) Present() bool { return m.Lanes > 0 }
 
+// Speed returns how many of their multiply-adds count as one of an engine.Grid's Work. The
+// rate that dispatches are sized by is that of cards far too old to have them.
+func (m Matrices) Speed() int64 {
+	if m.Preferred && !m.Emulated {
+		return 8
+	}
+	return 1
+}
+
 func matricesOf(target, device Hardware) Matrices {
 	lanes := device.Subgroups.Nearest(bestLanes(target))
 	shape, ok := bestMatrix(device.Matrices, lanes)
 	if !ok || len(target.Matrices) == 0 {
 		return Matrices{}
 	}
-	m := Matrices{Shape: shape, Lanes: lanes, LargestHead: 256, LongBurstHead: 128, Emulated: device.Kind == CPU}
+	m := Matrices{Shape: shape, Lanes: lanes, Fragments: device.fragments, LargestHead: 256, LongBurstHead: 128, Emulated: device.Kind == CPU}
 	// Most Intel chips emulate them too, and on the others the kernels spill.
 	m.Preferred = target.Kind != CPU && target.Vendor != Intel
 	if target.Vendor == AMD { // larger heads spill

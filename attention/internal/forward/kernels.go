@@ -7,12 +7,12 @@ import (
 	"github.com/vkattn/vkattn/internal/codec"
 	"github.com/vkattn/vkattn/internal/kernel"
 	"github.com/vkattn/vkattn/internal/kvstore"
-	"github.com/vkattn/vkattn/internal/profile"
 )
 
 // Kernels identify the pipelines of a call. They are comparable.
 type Kernels struct {
 	Path     *Path
+	Geometry *geometry.Geometry // one of the path's
 	Spec     Spec
 	Matrices bool // prefill runs on them
 }
@@ -75,13 +75,25 @@ func (s prefillSpec) Module() kernel.Module {
 
 type matrixSpec struct {
 	Spec
-	geometry.Tiling
-	profile.Matrix
-	lanes int
+	geometry.MatrixTile
 }
 
 func (s matrixSpec) Module() kernel.Module {
-	return kernel.Module{Name: "prefill_matrix", Lanes: s.lanes, OnlySubgroups: true, Addresses: s.Addresses}
+	m := s.MatrixTile.Module()
+	m.Addresses = s.Addresses
+	return m
+}
+
+type fragmentSpec struct {
+	Spec
+	geometry.FragmentTile
+	Paired bool `glsl:"PAIRED"`
+}
+
+func (s fragmentSpec) Module() kernel.Module {
+	m := s.FragmentTile.Module()
+	m.Addresses = s.Addresses
+	return m
 }
 
 type reduceSpec struct {
@@ -93,29 +105,44 @@ type reduceSpec struct {
 
 func (s reduceSpec) Module() kernel.Module { return kernel.Module{Name: "reduce", Lanes: s.shuffles} }
 
+func isNarrow(c codec.Codec) bool { return c.Bits() <= 8 }
+
 func (k *Kernels) decode() decodeSpec {
-	g := &k.Path.Geometry
+	g := k.Geometry
 	spec := decodeSpec{Spec: k.Spec, Tiling: g.Decode, RowTeams: g.RowTeams, Crews: g.Crews, shuffles: g.Shuffles}
 	// A store of codes of 8 bits or fewer is a pool, whose vectors start on multiples of their size.
-	narrow := k.Spec.Store.Codecs.All(func(c codec.Codec) bool { return c.Bits() <= 8 })
-	if g.PairedTeam > 0 && narrow && k.Spec.Store.Aligned {
+	if g.PairedTeam > 0 && k.Spec.Store.Codecs.All(isNarrow) && k.Spec.Store.Aligned {
 		spec.Team, spec.Paired = g.PairedTeam, true
 	}
 	return spec
 }
 
 func (k *Kernels) prefill() prefillSpec {
-	g := &k.Path.Geometry
+	g := k.Geometry
 	return prefillSpec{k.Spec, g.Prefill, g.Handover, g.Shuffles}
 }
 
-func (k *Kernels) matrix() matrixSpec {
-	g := &k.Path.Geometry
-	return matrixSpec{k.Spec, g.Matrix, g.Matrices.Shape, g.Matrices.Lanes}
+func (k *Kernels) matrix() matrixSpec { return matrixSpec{k.Spec, k.Geometry.MatrixTile()} }
+
+func (k *Kernels) fragments(of geometry.Kernel) fragmentSpec {
+	spec, store := fragmentSpec{Spec: k.Spec, FragmentTile: k.Geometry.FragmentTile(of)}, &k.Spec.Store
+	teamPairs := 2 * kvstore.Octet * spec.Team
+	spec.Paired = of == geometry.Decode && store.Codecs.All(isNarrow) && store.KeyDim%teamPairs == 0 && store.ValueDim%teamPairs == 0
+	return spec
+}
+
+// OnMatrices reports whether a kernel runs on cooperative matrices.
+func (k *Kernels) OnMatrices(of geometry.Kernel) bool {
+	return of == geometry.Prefill && k.Matrices || of == geometry.Decode && k.Geometry.DecodesOnMatrices
+}
+
+// OnFragments reports whether it also works on their fragments.
+func (k *Kernels) OnFragments(of geometry.Kernel) bool {
+	return k.OnMatrices(of) && k.Geometry.Matrices.Fragments.Known()
 }
 
 func (k *Kernels) reduce(r schedule.Reduction) reduceSpec {
-	g := &k.Path.Geometry
+	g := k.Geometry
 	if r == schedule.Wide {
 		return reduceSpec{k.Spec.Result, g.WideReduce, k.Spec.Store.ValueDim, 0}
 	}
@@ -127,6 +154,8 @@ func (k *Kernels) Pipeline(dev *engine.Device, of geometry.Kernel, r schedule.Re
 	switch {
 	case r != schedule.NoReduction:
 		return kernel.Pipeline(dev, k.reduce(r))
+	case k.OnFragments(of):
+		return kernel.Pipeline(dev, k.fragments(of))
 	case of == geometry.Decode:
 		return kernel.Pipeline(dev, k.decode())
 	case k.Matrices:
@@ -141,6 +170,8 @@ func (k *Kernels) Describe(of geometry.Kernel, r schedule.Reduction) kernel.Desc
 	switch {
 	case r != schedule.NoReduction:
 		return k.reduce(r)
+	case k.OnFragments(of):
+		return k.fragments(of)
 	case of == geometry.Decode:
 		return k.decode()
 	case k.Matrices:

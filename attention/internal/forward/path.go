@@ -8,6 +8,7 @@ import (
 	"github.com/vkattn/vkattn/engine"
 	"github.com/vkattn/vkattn/internal/codec"
 	"github.com/vkattn/vkattn/internal/kernel"
+	"github.com/vkattn/vkattn/internal/kvstore"
 )
 
 // A Path is one way to run the kernels on a device. It never changes.
@@ -15,19 +16,37 @@ type Path struct {
 	Settings   geometry.Settings
 	Geometry   geometry.Geometry
 	FastUnpack bool
+	// matrixDecode, if there is one, serves the caches whose codes widen to f16 exactly.
+	matrixDecode *geometry.Geometry
 }
 
 // NewPath returns the path that the settings select for a layer.
 func NewPath(dev *engine.Device, heads geometry.Heads, s geometry.Settings) (*Path, error) {
-	g, err := geometry.New(kernel.Profile(dev), heads, s)
-	if err != nil {
-		return nil, err
-	}
-	p := &Path{Settings: s, Geometry: g}
-	if s.FastUnpack != geometry.No {
+	p, device := &Path{Settings: s}, *kernel.Profile(dev)
+	var err error
+	p.Geometry, err = geometry.New(&device, heads, s)
+	if err == nil && s.FastUnpack != geometry.No {
 		p.FastUnpack, err = kernel.FastUnpack(dev)
 	}
+	if err != nil || !p.Geometry.HasMatrices() || !p.FastUnpack || s.Fragments == geometry.No {
+		return p, err
+	}
+	device.Matrices.Fragments, err = kernel.Fragments(dev)
+	if err == nil {
+		p.Geometry, err = geometry.New(&device, heads, s)
+	}
+	if err == nil {
+		p.matrixDecode, err = p.Geometry.WithMatrixDecode(&device, s)
+	}
 	return p, err
+}
+
+func (p *Path) geometryFor(store *kvstore.Geometry) *geometry.Geometry {
+	widens := func(c codec.Codec) bool { return c != codec.F32 && c != codec.BF16 } // see glsl/codecs/pairs.glsl
+	if p.matrixDecode != nil && store.Aligned && store.Codecs.All(widens) {
+		return p.matrixDecode
+	}
+	return &p.Geometry
 }
 
 // OnMatrices reports whether prefill multiplies such queries and keys in f16.
@@ -64,7 +83,7 @@ func (p *Path) Specialize(s *Stored) Kernels {
 		addresses = addresses && pieces[i].Keys.Range.Address() != 0 // a host's buffer may have none
 	}
 	f, store := s.Formula, s.Store.Geometry()
-	return Kernels{Path: p, Matrices: p.OnMatrices(f, s.Q.Type, store.Codecs), Spec: Spec{
+	return Kernels{Path: p, Geometry: p.geometryFor(&store), Matrices: p.OnMatrices(f, s.Q.Type, store.Codecs), Spec: Spec{
 		Result: Result{
 			QueryHeads: f.Heads.Query, Type: s.Out.Type, Aligned: s.Out.Aligned(), LSE: s.LSE != nil, SinkType: typeOf(s.Sinks),
 		},
@@ -97,7 +116,7 @@ func (s *Scheduled) rules() (schedule.Rules, error) {
 	limit, pieces := kernel.BindingBytes(dev), s.Store.Pieces()
 	last := &pieces[len(pieces)-1]
 	r := schedule.Rules{
-		Geometry: &s.Kernels.Path.Geometry, Matrices: s.Kernels.Matrices, Reach: f.Reach(),
+		Geometry: s.Kernels.Geometry, Matrices: s.Kernels.Matrices, Reach: f.Reach(),
 		Pool: schedule.Pool{BlockSize: spec.Store.BlockSize, Blocks: last.First + last.Blocks, Passes: 1},
 		Limits: schedule.Limits{
 			Work: dev.WorkLimit(), BindingBytes: limit, Groups: kernel.Profile(dev).Limits.Groups,

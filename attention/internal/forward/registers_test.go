@@ -35,7 +35,7 @@ func kernelsFor(t *testing.T, dev *engine.Device, dim, group int, cache codec.Co
 	if model {
 		spec.Result.Type, spec.QueryType, spec.Rotary.Dim = engine.F32, engine.F32, dim
 	}
-	return Kernels{Path: &Path{Geometry: g}, Spec: spec}
+	return Kernels{Geometry: &g, Spec: spec}
 }
 
 // TestKernelsFitTheirRegisters compiles what a chip would get, and runs nothing. -v prints the figures.
@@ -72,7 +72,7 @@ func TestPoolKernelsFitTheirRegisters(t *testing.T) {
 }
 
 func compileKernels(t *testing.T, dev *engine.Device, k Kernels) {
-	g := &k.Path.Geometry
+	g := k.Geometry
 	decode, prefill := enginetest.FitsRegisters(t, dev, k.decode()), enginetest.FitsRegisters(t, dev, k.prefill())
 	switch vendor := dev.Info().VendorID; {
 	case vendor == profile.AMD:

@@ -88,6 +88,9 @@ type Geometry struct {
 	Matrix   Tiling
 	Matrices profile.Matrices
 
+	// DecodesOnMatrices is set by [Geometry.WithMatrixDecode].
+	DecodesOnMatrices bool
+
 	// WideReduce, which only GPUs have, takes rows of many splits. It exchanges through shared memory.
 	Reduce, WideReduce Reduction
 

@@ -29,9 +29,10 @@ type Settings struct {
 	Lanes                           int
 	Decode, Prefill                 Tiling
 	Groups                          [Kernels]int
-	MatrixBurst                     int
+	MatrixBurst, MatrixSubgroups    int
 	Shuffles, FastUnpack            Choice
 	Matrices, HalfPrecision         Choice
+	Fragments, MatrixDecode         Choice
 	Addresses, Texels, SharedPrefix Choice
 }
 
@@ -46,6 +47,7 @@ func (s *Settings) fields() map[string]any {
 		"prefill_team": &s.Prefill.Team, "prefill_rows": &s.Prefill.Rows, "prefill_step": &s.Prefill.Burst, "prefill_groups": &s.Groups[Prefill],
 		"shuffles": &s.Shuffles, "fast_unpack": &s.FastUnpack,
 		"matrices": &s.Matrices, "matrix_step": &s.MatrixBurst, "half_precision": &s.HalfPrecision,
+		"fragments": &s.Fragments, "decode_matrices": &s.MatrixDecode, "matrix_subgroups": &s.MatrixSubgroups,
 		"addresses": &s.Addresses, "texels": &s.Texels, "shared_prefix": &s.SharedPrefix,
 	}
 }

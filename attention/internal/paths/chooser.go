@@ -195,7 +195,9 @@ func saferThan(chain *selfcheck.Chain) (s geometry.Settings, ok bool) {
 	k := &chain.Kernels
 	s = k.Path.Settings
 	switch {
-	case chain.Kernel == geometry.Prefill && k.Matrices:
+	case k.OnFragments(chain.Kernel):
+		s.Fragments = geometry.No
+	case k.OnMatrices(chain.Kernel):
 		s.Matrices = geometry.No
 	case k.Spec.Addresses:
 		s.Addresses = geometry.No
@@ -211,13 +213,15 @@ func saferThan(chain *selfcheck.Chain) (s geometry.Settings, ok bool) {
 func smallerThan(chain *selfcheck.Chain) (s geometry.Settings, ok bool) {
 	k := &chain.Kernels
 	s = k.Path.Settings
-	now, next := k.Path.Geometry.Tiling(chain.Kernel, false), &s.Decode
+	now, next := k.Geometry.Tiling(chain.Kernel, false), &s.Decode
 	if chain.Kernel == geometry.Prefill {
 		next = &s.Prefill
 	}
 	switch {
 	case chain.Kernel == geometry.Prefill && k.Matrices:
 		s.MatrixBurst = profile.MatrixSpan
+	case k.OnMatrices(chain.Kernel):
+		s.MatrixDecode = geometry.No
 	case now.Rows > 1:
 		next.Rows = (now.Rows + 1) / 2
 	case now.Burst > 1:

@@ -32,6 +32,11 @@ func List(p *profile.Profile) []Named {
 	if matrices {
 		list = append(list, Named{"cooperative matrices for every type", map[string]any{"matrices": true, "half_precision": true}})
 	}
+	if p.Matrices.Preferred && !p.Matrices.Emulated {
+		list = append(list,
+			Named{"cooperative matrices through shared memory", map[string]any{"half_precision": true, "fragments": false}},
+			Named{"decode on cooperative matrices", map[string]any{"decode_matrices": true}})
+	}
 	if p.Texels {
 		list = append(list, Named{"storage buffers in place of texels", map[string]any{"texels": false}})
 	}

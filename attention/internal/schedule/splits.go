@@ -44,7 +44,11 @@ func (s *Schedule) workgroups(k geometry.Kernel, tokens int) int {
 func (s *Schedule) workPerKey(k geometry.Kernel, tokens int) int64 {
 	const loadWork = 2 * kernel.WorkPerByte
 	h := &s.Geometry.Heads
-	return int64(s.workgroups(k, tokens)) * int64(h.KeyDim+h.ValueDim) * int64(s.tiling(k).TileRows+loadWork)
+	rows := int64(s.tiling(k).TileRows)
+	if k == geometry.Prefill && s.Matrices || k == geometry.Decode && s.Geometry.DecodesOnMatrices {
+		rows /= s.Geometry.Matrices.Speed()
+	}
+	return int64(s.workgroups(k, tokens)) * int64(h.KeyDim+h.ValueDim) * (rows + loadWork)
 }
 
 // safeSplit returns the most keys of an item that keep its launch under watchdogs.

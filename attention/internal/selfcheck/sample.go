@@ -110,7 +110,7 @@ func tamed(f *forward.Formula, alibi bool) *forward.Formula {
 // the chain's kernel. They are shorter where a token is large.
 func entriesFor(c *Chain, dense bool) []paged.Entry {
 	const mostKeys, leastKeys, mostElements = 333, 37, 1 << 19
-	g := &c.Kernels.Path.Geometry
+	g := c.Kernels.Geometry
 	affordable := mostElements / (g.Heads.KV * (g.Heads.KeyDim + g.Heads.ValueDim))
 	keys, queries := min(max(affordable, leastKeys), mostKeys), 1
 	if c.Kernel == geometry.Decode && c.Reduction == schedule.Wide { // so that none of its splits is empty

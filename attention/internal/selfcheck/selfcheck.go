@@ -96,7 +96,7 @@ func (c *Chain) attend(ctx context.Context, like *forward.Stored) (err error) {
 	case schedule.Narrow:
 		counts = append(counts, 3)
 	case schedule.Wide:
-		counts = append(counts, c.Kernels.Path.Geometry.Reduce.MostSplits()+1)
+		counts = append(counts, c.Kernels.Geometry.Reduce.MostSplits()+1)
 	case schedule.NoReduction:
 	}
 	for _, splits := range counts {

@@ -1,0 +1,161 @@
+// decode_fragments.comp: flash decoding on cooperative matrices whose fragments are known.
+// A workgroup serves one token's query heads that share a KV head, over one split of the
+// keys. Its subgroups are crews that take turns at the keys, and merge at the end.
+//
+// Stored words go from memory straight into right operands. A dot product does not care
+// in which order its terms come, so a lane loads whole quads, and the queries and the
+// outputs follow that order. Keys and values are each fetched a burst ahead.
+// Reference: Attend in internal/reference.
+// Variants: ADDRESS
+#version 450
+
+// A team loads a key side by side, and the teams a value. A load is one octet, or two.
+#define VALUE_OCTETS_A_LOAD (1 + uint(PAIRED) * uint(VALUE_OCTETS % (2 * SUBGROUP_TEAMS) == 0))
+#define VALUE_PARTS (CEIL_DIV(VALUE_OCTETS, SUBGROUP_TEAMS) * 8 / HELD_COLUMNS)
+#include "attention/fragment_softmax.glsl"
+
+const uint CREWS = WIDTH / LANES, TILE_ROWS = SUBGROUP_TEAMS * ROWS;
+const uint KEY_LOAD = PAIRED ? 16 : 8, VALUE_LOAD = 8 * VALUE_OCTETS_A_LOAD; // in elements
+const uint KEY_PARTS = LANE_KEYS * 8 / DEPTH, KEY_LOADS = LANE_KEYS * 8 / KEY_LOAD, VALUE_LOADS = VALUE_PARTS * HELD_COLUMNS / VALUE_LOAD;
+const uint TEAM_KEYS = BURST / SUBGROUP_TEAMS;
+
+Left queryParts[KEY_PARTS];
+uvec4 fetchedKeys[TEAM_KEYS][KEY_LOADS], fetchedValues[OWNED][VALUE_LOADS];
+
+// Each crew hands over, for each row, its sums and then its peak, total and weighted offsets.
+const uint STATE_AT = VALUE_PARTS * N / 4, HANDED_LINE = STATE_AT + 1;
+shared vec4 handed[CREWS * TILE_ROWS * HANDED_LINE];
+
+uint handedLine(uint crew, uint r) { return (crew * TILE_ROWS + across(r)) * HANDED_LINE; }
+
+void placeQueries() {
+    UNROLLED(k, KEY_PARTS) UNROLLED(r, ROWS) UNROLLED(d, DEPTH) {
+        uint x = pairedElement(KEY_CODEC, k * DEPTH + d);
+        setHalves(queryParts[k], r, d, queries[r][x / 8][x / 4 % 2][x % 4]);
+    }
+}
+
+void fetchKeyBurst(Block whole, int first) {
+    UNROLLED(s, TEAM_KEYS) UNROLLED(q, KEY_LOADS) {
+        int key = first + int(across(s));
+        fetchedKeys[s][q] = keyCodes(blockFor(whole, key), key, q * TEAM + teamLane(), KEY_LOAD / 8);
+    }
+}
+
+void fetchScales(Block whole, int first) {
+    if (SCALES == DYNAMIC_SCALES) UNROLLED(i, OWNED) {
+        int key = first + int(ownKey(i));
+        ownScales[i] = storedScales(blockFor(whole, key), key);
+    }
+}
+
+void fetchValueBurst(Block whole, int first) {
+    UNROLLED(i, OWNED) UNROLLED(q, VALUE_LOADS) {
+        int key = first + int(ownKey(i));
+        fetchedValues[i][q] = valueCodes(blockFor(whole, key), key, across(q), VALUE_LOAD / 8);
+    }
+}
+
+void multiplyKeyBurst() {
+    UNROLLED(n, BURST / N) {
+        Sums products = Sums(0);
+        UNROLLED(k, KEY_PARTS) {
+            Right keys;
+            UNROLLED(c, HELD_COLUMNS) UNROLLED(d, DEPTH) {
+                uint x = k * DEPTH + d;
+                keys[inColumn(c, d)] = unpackFloat2x16(pairAt(KEY_CODEC, fetchedKeys[n * HELD_COLUMNS + c][x / KEY_LOAD], x % KEY_LOAD / 2))[x % 2];
+            }
+            products = coopMatMulAdd(queryParts[k], keys, products);
+        }
+        takeScores(n, products);
+    }
+}
+
+// valueAt returns element x of what the lane holds of its own value i. An operand wants
+// the same element of two values side by side, so their words swap halves first.
+float16_t valueAt(uint i, uint x) {
+    uint pairs = wordPairs(VALUE_CODEC), q = x / VALUE_LOAD, word = x % VALUE_LOAD / (2 * pairs);
+    uint a = fetchedValues[i & ~1u][q][word], b = fetchedValues[i | 1][q][word];
+    uint mixed = x / pairs % 2 == 0 ? bitfieldInsert(a, b, 16, 16) : bitfieldInsert(b, a >> 16, 0, 16);
+    return unpackFloat2x16(codePair(VALUE_CODEC, mixed, x % pairs))[i % 2];
+}
+
+void addValueBurst() {
+    UNROLLED(k, BURST / K) {
+        Left weights = weightPart(k);
+        UNROLLED(n, VALUE_PARTS) {
+            Right values;
+            UNROLLED(c, HELD_COLUMNS) UNROLLED(d, DEPTH) values[inColumn(c, d)] = valueAt(k * DEPTH + d, n * HELD_COLUMNS + c);
+            outputs[n] = coopMatMulAdd(weights, values, outputs[n]);
+        }
+    }
+}
+
+// attendBursts needs the first burst fetched. It tests last, as FOR_EACH_BURST does.
+// What the last pass fetches lies past the end, and so repeats the last key.
+void attendBursts(int first, Block block) {
+    const int STRIDE = int(CREWS * BURST);
+    Block next = blockOf(first + STRIDE);
+    [[dont_unroll]] do {
+        burstFirst = first, burstBlock = block;
+        first += STRIDE;
+        block = next, next = blockOf(first + STRIDE);
+        multiplyKeyBurst();
+        fetchKeyBurst(block, first);
+        weighBurst();
+        fetchScales(block, first);
+        addValueBurst();
+        fetchValueBurst(block, first);
+    } while (first < keysEnd);
+}
+
+void handOver() {
+    UNROLLED(r, ROWS) {
+        uint line = handedLine(gl_SubgroupID, r);
+        UNROLLED(n, VALUE_PARTS) UNROLLED(d, DEPTH) {
+            // The column came from that team's element x.
+            uint column = along(n * DEPTH + d), team = column % SUBGROUP_TEAMS, x = column / SUBGROUP_TEAMS;
+            uint element = (x / VALUE_LOAD * SUBGROUP_TEAMS + team) * VALUE_LOAD + x % VALUE_LOAD;
+            handed[line + element / 4][element % 4] = sumAt(outputs[n], r, d) * outputFactor(r);
+        }
+        if (teamLane() == 0) handed[line + STATE_AT] = vec4(peak.row[r], total.row[r], weightedOffsets.row[r], 0);
+    }
+}
+
+void mergeCrews() {
+    UNROLLED(r, ROWS) {
+        UNROLLED(crew, CREWS) peak.row[r] = max(peak.row[r], handed[handedLine(crew, r) + STATE_AT].x);
+        total.row[r] = 0, weightedOffsets.row[r] = 0;
+        [[dont_unroll]] for (uint crew = 0; crew < CREWS; crew++) {
+            vec4 state = handed[handedLine(crew, r) + STATE_AT];
+            float weight = exp2(state.x - peak.row[r]);
+            total.row[r] += state.y * weight, weightedOffsets.row[r] += state.z * weight;
+            UNROLLED(o, LANE_VALUES) UNROLLED(i, 2)
+                weighted[r][o][i] += handed[handedLine(crew, r) + min(laneOctet(o), VALUE_OCTETS - 1) * 2 + i] * weight;
+        }
+    }
+}
+
+void main() {
+    if (!beginTile(TILE_ROWS, subgroupTeam() * ROWS, true)) return;
+    vec2 gains = headScales();
+    int first = (keysBegin & -int(BURST_IN_ONE_BLOCK ? BURST : 1)) + int(gl_SubgroupID * BURST);
+    bool hasKeys = max(first, keysBegin) < keysEnd;
+    Block block;
+    if (hasKeys) {
+        block = blockOf(first);
+        fetchKeyBurst(block, first);
+        fetchScales(block, first);
+        fetchValueBurst(block, first);
+    }
+    beginRows(gains.x);
+    placeQueries();
+    if (hasKeys) attendBursts(first, block);
+    addOwnKeys();
+    handOver();
+    barrier();
+    if (gl_SubgroupID > 0) return;
+    mergeCrews();
+    restoreSums();
+    storeRows(gains.y);
+}
