@@ -3,8 +3,7 @@ package main
 import (
 	"os"
 	"path/filepath"
-	"regexp"
-	"strconv"
+	"runtime"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -12,15 +11,6 @@ import (
 	"github.com/vkattn/vkattn/internal/harness/enginetest"
 	"github.com/vkattn/vkattn/model"
 )
-
-// resident returns a size of /proc/self/status in bytes: VmRSS is the present one, and VmHWM the peak.
-func resident(b *testing.B, name string) float64 {
-	status, err := os.ReadFile("/proc/self/status")
-	require.NoError(b, err)
-	kibibytes, err := strconv.ParseFloat(string(regexp.MustCompile(name + `:\s*(\d+)`).FindSubmatch(status)[1]), 64)
-	require.NoError(b, err)
-	return 1024 * kibibytes
-}
 
 // It needs 5 GB in $TMPDIR and 6 GB on the device. Run it once, alone: -run '^$' -bench Memory -benchtime 1x.
 func BenchmarkMemoryOfLlama8B(b *testing.B) {
@@ -30,14 +20,12 @@ func BenchmarkMemoryOfLlama8B(b *testing.B) {
 	file, err := os.Stat(path)
 	require.NoError(b, err)
 
-	before := resident(b, "VmRSS")
 	m, err := model.Load(b.Context(), dev, path, model.Options{})
 	require.NoError(b, err)
 	defer func() { require.NoError(b, m.Close()) }()
-	grown, loaded := resident(b, "VmHWM")-before, dev.Stats()
-	if grown > float64(loaded.LiveBytes) { // a CPU driver's memory is the process's own
-		grown -= float64(loaded.LiveBytes)
-	}
+	loaded := dev.Stats()
+	var host runtime.MemStats // Sys never shrinks, so it bounds the peak of all but the driver's memory
+	runtime.ReadMemStats(&host)
 
 	g, err := m.NewGenerator(model.GeneratorConfig{})
 	require.NoError(b, err)
@@ -48,7 +36,7 @@ func BenchmarkMemoryOfLlama8B(b *testing.B) {
 	b.ReportMetric(0, "ns/op")
 	b.ReportMetric(float64(file.Size())/mebibyte, "file-MiB")
 	b.ReportMetric(float64(loaded.ReservedBytes)/float64(file.Size()), "loaded/file")
-	b.ReportMetric(grown/mebibyte, "host-MiB")
+	b.ReportMetric(float64(host.Sys)/mebibyte, "host-MiB")
 	b.ReportMetric(float64(g.Stats().Cache.TotalBytes)/mebibyte, "cache-MiB")
 	b.ReportMetric(float64(dev.Stats().ReservedBytes)/mebibyte, "device-MiB")
 }
