@@ -96,9 +96,15 @@ func TestKernelsFitTheirRegisters(t *testing.T) {
 	fits("", headNorm{}.spec(tiling))
 	fits("", addNorm{}.spec(tiling))
 	fits("", softCap{}.spec(tiling))
-	fits("", argmax{}.spec(tiling))
-	for _, k := range samplingKernels {
-		fits("", k.spec(tiling))
+}
+
+func TestSamplingKernelsFitTheirRegisters(t *testing.T) {
+	dev := enginetest.Compiler(t)
+	for _, o := range samplingOperations {
+		s := o.spec(chipTiling(dev))
+		pipeline, err := s.pipeline(dev)
+		require.NoError(t, err)
+		enginetest.PipelineFits(t, dev, s.Module().Name, pipeline)
 	}
 }
 

@@ -16,7 +16,7 @@ import (
 	"github.com/vkattn/vkattn/internal/kernel"
 )
 
-var samplingKernels = []samplingKernel{adjustLogits, findPeaks, tallyBins, groupCandidates, drawTokens, reportOdds, feedTokens}
+var samplingOperations = []operation{argmax{}, adjustLogits, findPeaks, tallyBins, groupCandidates, drawTokens, reportOdds, feedTokens}
 
 // choose returns the token of each row of logits.
 func choose(t *testing.T, tiling Tiling, logits []float32, rows ...Sampler) (tokens []int32) {
@@ -68,12 +68,8 @@ func TestArgmaxReportsOneLogitThatIsNotFinite(t *testing.T) {
 
 func TestSamplingPassesItsSelfChecks(t *testing.T) {
 	dev := enginetest.Device(t)
-	operations := []operation{argmax{}}
-	for _, k := range samplingKernels {
-		operations = append(operations, k)
-	}
 	for name, tiling := range tilings(dev) {
-		for _, o := range operations {
+		for _, o := range samplingOperations {
 			pipeline, err := o.spec(tiling).pipeline(dev)
 			require.NoError(t, err)
 			assert.NoError(t, selfCheck(dev, o, tiling, pipeline), "%s, %v", name, o)
