@@ -44,7 +44,7 @@ func BenchmarkHostShare(b *testing.B) {
 	require.NoError(b, err)
 	b.Cleanup(func() { require.NoError(b, dev.Close()) })
 	m := load(b, dev, withVocabulary(b, 128000, 30))
-	for _, batch := range []int{1, 64} {
+	for _, batch := range []int{1, 16} {
 		for _, penalty := range []float64{1, 1.1} {
 			b.Run(fmt.Sprintf("batch=%d/penalty=%v", batch, penalty), func(b *testing.B) {
 				request := model.Request{Prompt: []int32{1, 2, 3}, MaxTokens: 24, Temperature: 0.8, TopK: 40, TopP: 0.95, RepetitionPenalty: penalty}

@@ -2,20 +2,24 @@ package model
 
 import (
 	"context"
+	"errors"
 	"time"
 )
 
 // HostTimes takes over from the generator's goroutine for good, and runs requests. It lets
 // the device finish before each step, so the time that the step then takes is the host's.
-// It fails to time steps that do not overlap, and leaves those out.
+// Steps that do not overlap wait for the device, and are left out.
 func (g *Generator) HostTimes(ctx context.Context, requests ...Request) (times []time.Duration, err error) {
 	g.stop(errClosed)
 	<-g.stopped
+	behind := g.network.Device.Record() // it ends after all that is queued
+	defer func() { err = errors.Join(err, behind.Close()) }()
+	behind.Fill(behind.Scratch(4), 0)
 	streams, err := g.Submit(ctx, requests...)
 	for err == nil && (g.inFlight != nil || !g.idle()) {
 		overlaps := g.inFlight != nil
 		if overlaps {
-			err = g.inFlight.step.Wait(ctx)
+			err = behind.Submit(ctx)
 		}
 		began := time.Now()
 		g.runStep(ctx)
