@@ -36,14 +36,18 @@ func randomPrompt(n int, seed uint64) []int32 {
 	return ids
 }
 
-// decodeStep returns the least mean time of four steps in a row of a steady batch of requests like r.
+// decodeStep returns the least mean time of four steps in a row of a steady batch of requests like r,
+// with random prompts if it has none.
 // Single steps would show when the reader wakes, rather than how long they take.
 func decodeStep(b *testing.B, g *model.Generator, r model.Request, batch int) time.Duration {
 	const tokens, run = 14, 4
 	requests := make([]model.Request, batch)
 	for i := range requests {
-		r.Prompt, r.MaxTokens, r.Seed = randomPrompt(16, uint64(i)), tokens, uint64(i)
 		requests[i] = r
+		requests[i].MaxTokens, requests[i].Seed = tokens, uint64(i)
+		if r.Prompt == nil {
+			requests[i].Prompt = randomPrompt(16, uint64(i))
+		}
 	}
 	before := g.Stats().Generated
 	streams, err := g.Start(b.Context(), requests...)
@@ -129,14 +133,16 @@ func BenchmarkDecode(b *testing.B) {
 
 // BenchmarkSampledStep should give ratios of at most 1.1 to a greedy step, at batch 64.
 func BenchmarkSampledStep(b *testing.B) {
-	g := newGenerator(b, load(b, benchDevice(b), resolve(b, smolLM2)), model.GeneratorConfig{BlockSize: 16, Blocks: 256, StepTokens: 1024})
+	g := newGenerator(b, load(b, benchDevice(b), resolve(b, smolLM2)), model.GeneratorConfig{})
 	const endToken = 2
-	goOn := map[int32]float32{endToken: minusInfinity}
+	onceUpon, goOn := []int32{6403, 1980}, map[int32]float32{endToken: minusInfinity}
 	greedy, topP, all := never, never, never
 	for b.Loop() {
-		greedy = min(greedy, decodeStep(b, g, model.Request{}, 64))
-		topP = min(topP, decodeStep(b, g, model.Request{Temperature: 0.8, TopP: 0.95, LogitBias: goOn}, 64))
-		all = min(all, decodeStep(b, g, model.Request{Temperature: 0.8, TopK: 40, TopP: 0.95, MinP: 0.05, RepetitionPenalty: 1.1, LogitBias: goOn}, 64))
+		greedy = min(greedy, decodeStep(b, g, model.Request{Prompt: onceUpon}, 64))
+		topP = min(topP, decodeStep(b, g, model.Request{Prompt: onceUpon, Temperature: 0.8, TopP: 0.95, LogitBias: goOn}, 64))
+		all = min(all, decodeStep(b, g, model.Request{
+			Prompt: onceUpon, Temperature: 0.8, TopK: 40, TopP: 0.95, MinP: 0.05, RepetitionPenalty: 1.1, LogitBias: goOn,
+		}, 64))
 	}
 	b.ReportMetric(milliseconds(greedy), "greedy-ms")
 	b.ReportMetric(topP.Seconds()/greedy.Seconds(), "top-p/greedy")

@@ -128,19 +128,17 @@ func (g *Generator) describe(f *flight) {
 	}
 }
 
-// runHooks waits for the logits that a step downloads, if any, and lets the hooks change theirs.
+// runHooks waits for a step's logits if any job has a hook, and lets the hooks change theirs.
 func (g *Generator) runHooks(ctx context.Context, f *flight) error {
 	for i := range f.shares {
 		s := &f.shares[i]
-		if !s.hooked() && s.job.search == nil {
+		if !s.hooked() || s.job.ended {
 			continue
 		}
 		if err := f.step.WaitForLogits(ctx); err != nil {
 			return err
 		}
-		if s.hooked() && !s.job.ended {
-			s.err = s.job.runHook(f.step.Logits(s.firstRow))
-		}
+		s.err = s.job.runHook(f.step.Logits(s.firstRow))
 	}
 	return nil
 }

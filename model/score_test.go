@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/vkattn/vkattn/engine"
+	"github.com/vkattn/vkattn/internal/harness/enginetest"
 	"github.com/vkattn/vkattn/model"
 )
 
@@ -36,4 +37,16 @@ func TestScoreReusesPrefixes(t *testing.T) {
 		_, err := g.ScoreFrom(t.Context(), e.Prompt, first)
 		assert.ErrorIs(t, err, engine.ErrInvalid)
 	}
+}
+
+// The penalty makes the steps choose late, which sends downloaded logits back to the device.
+func TestScoreEachBesideARequestWithAPenalty(t *testing.T) {
+	dir := variant(t, "llama", object{"max_position_embeddings": 1 << 20})
+	g := newGenerator(t, load(t, enginetest.Device(t), dir), model.GeneratorConfig{CacheType: engine.F32, BlockSize: 4, Blocks: 1 << 15, StepTokens: 14})
+	_, err := g.Submit(t.Context(), model.Request{Prompt: []int32{1}, PresencePenalty: 1})
+	require.NoError(t, err)
+	e := readExamples(t, dir+"/expected.json")[3]
+	scores, err := g.ScoreEach(t.Context(), e.Prompt, func([]float32) error { return nil })
+	require.NoError(t, err)
+	assert.InDeltaSlice(t, e.Scores, scores, 1e-4)
 }

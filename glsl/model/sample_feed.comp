@@ -1,6 +1,6 @@
 // sample_feed.comp: completes a step's ids with the tokens that the step before it chose, which
 // the host has not seen yet. An id below 0 stands for row -1 - id. A row without a token gives 0.
-// Reference: the check of feedTokens in internal/ops.
+// Reference: checkFeed in internal/ops.
 #version 450
 
 layout(local_size_x_id = 0) in;

@@ -1,6 +1,6 @@
 // sample_peak.comp: joins the summaries of a row's slices, and gives the row its
 // greedy token. For a row that draws, it also clears the tally. One team takes a row.
-// Reference: Sampling in internal/reference.
+// Reference: checkPeaks in internal/ops.
 // Variants: SUBGROUP
 #version 450
 

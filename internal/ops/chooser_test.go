@@ -91,6 +91,19 @@ func TestAPlantedFaultIsCaughtAndAvoided(t *testing.T) {
 	}
 }
 
+func TestAFaultInAnySamplingKernelIsCaught(t *testing.T) {
+	dev := enginetest.Open(t, engine.Options{})
+	adds, takesLess := fault{131, 129}, fault{175, 177} // OpFSub, OpFAdd; OpSGreaterThanEqual, OpSLessThan
+	for k, f := range map[samplingKernel]fault{
+		adjustLogits: adds, findPeaks: adds, tallyBins: adds, groupCandidates: adds, reportOdds: adds, drawTokens: takesLess,
+	} {
+		c := newChooser(dev, portableTiling())
+		f.plant(t, c, k.spec(c.tiling))
+		_, _, err := c.choose(k)
+		assert.ErrorContains(t, err, "even the portable "+string(k)+" kernel")
+	}
+}
+
 // Of the drivers in CI, Lavapipe 26.2 has cooperative matrices. Elsewhere the fault is in the last resort.
 func TestAFaultInTheMatrixKernelCostsOnlyTheMatrices(t *testing.T) {
 	dev, o := enginetest.Open(t, engine.Options{}), gatedProduct(70)

@@ -139,23 +139,22 @@ func (p *Pass) newWave(samplers *Samplers, rows, columns int) *wave {
 func (w *wave) sliceCount() int { return kernel.CeilDiv(w.columns, abi.LogitSlice) }
 
 func (w *wave) record(logits kernel.View) {
-	scores, slices, tokens := logits, engine.Bind("Slices", w.slices), engine.Bind("Tokens", w.tokens)
-	summaries, tallies := kernel.Optional("Summaries", w.summaries), kernel.Optional("Tallies", w.tallies)
+	scores, tokens := logits, engine.Bind("Tokens", w.tokens)
 	if w.shape.adjusts {
 		w.adjust(logits)
 		scores = kernel.View{Range: w.scores}
 	}
 	w.summarize(scores, false)
-	w.run(findPeaks, scores, wholeRow, slices, summaries, tallies, tokens)
+	w.findPeaks(scores)
 	if w.shape.draws {
-		candidates := engine.Bind("Candidates", w.candidates)
+		summaries, tallies, candidates := engine.Bind("Summaries", w.summaries), engine.Bind("Tallies", w.tallies), engine.Bind("Candidates", w.candidates)
 		w.run(tallyBins, scores, byChunk, summaries, tallies)
 		w.run(groupCandidates, scores, byChunk, summaries, tallies, candidates)
 		w.run(drawTokens, scores, wholeRow, summaries, tallies, candidates, tokens)
 	}
 	if w.shape.reports {
 		w.summarize(logits, true)
-		w.run(reportOdds, logits, wholeRow, slices, tokens, engine.Bind("Reports", w.reports))
+		w.run(reportOdds, logits, wholeRow, engine.Bind("Slices", w.slices), tokens, engine.Bind("Reports", w.reports))
 	}
 }
 
@@ -170,6 +169,11 @@ func (w *wave) summarize(logits kernel.View, natural bool) {
 		flag = 1
 	}
 	w.run(argmax{}, logits, bySlice, engine.Bind("Slices", w.slices), count("natural", flag))
+}
+
+func (w *wave) findPeaks(logits kernel.View) {
+	w.run(findPeaks, logits, wholeRow, engine.Bind("Slices", w.slices), engine.Bind("Tokens", w.tokens),
+		kernel.Optional("Summaries", w.summaries), kernel.Optional("Tallies", w.tallies))
 }
 
 // A division is how a kernel's workgroups share out a row.

@@ -16,6 +16,9 @@ import (
 // pointTolerance is how far the border between two tokens' shares of a draw may be from the reference's.
 const pointTolerance = 5e-5
 
+// summaryTemperature is that of the checks of summaries.
+const summaryTemperature = 2
+
 // check lets each lane hold the largest logit of a row, with equal ones after it, in
 // another lane and in its own. The last row has one that is not finite.
 func (argmax) check(s *sample) {
@@ -29,7 +32,7 @@ func (argmax) check(s *sample) {
 	}
 	logits[len(logits)-7] = float32(math.NaN())
 	for range rows {
-		samplers.Add(&Sampler{Temperature: 2}, columns)
+		samplers.Add(&Sampler{Temperature: summaryTemperature}, columns)
 	}
 
 	tensor, w := s.tensor(logits, rows), s.newWave(samplers, rows, columns)
@@ -41,18 +44,49 @@ func (argmax) check(s *sample) {
 	}
 	for i, summary := range got {
 		first := i % 2 * abi.LogitSlice
-		slice := logits[i/2*columns:][first:min(first+abi.LogitSlice, columns)]
-		peak, total := slices.Max(slice), 0.0
-		for _, logit := range slice {
-			total += math.Exp(float64(logit-peak) / 2)
-		}
-		if math.IsNaN(total) {
-			s.wantToken(summary.Token, Damaged)
-			continue
-		}
-		s.wantToken(summary.Token, int32(first+slices.Index(slice, peak)))
-		s.wantNumber(summary.Total, total)
+		s.wantSummary(summary, logits[i/2*columns:][first:min(first+abi.LogitSlice, columns)], first)
 	}
+}
+
+// checkPeaks gives a lane more than one slice. The second row has its peak twice, and the last is damaged.
+func (s *sample) checkPeaks() {
+	const rows = 3
+	columns := (s.tiling.lanes+1)*abi.LogitSlice + 5
+	logits, samplers := s.normals(1, rows*columns), &Samplers{}
+	logits[columns-1], logits[columns+3*abi.LogitSlice], logits[2*columns-1] = 9, 9, 9
+	logits[len(logits)-1] = float32(math.Inf(1))
+	for range rows {
+		samplers.Add(&Sampler{Temperature: summaryTemperature}, columns)
+	}
+
+	view, w := kernel.View{Range: s.tensor(logits, rows).Range()}, s.newWave(samplers, rows, columns)
+	w.tokens = s.Rec.Scratch(4 * rows)
+	w.summarize(view, false)
+	w.findPeaks(view)
+	got, tokens := make([]abi.Summary, rows), make([]int32, rows)
+	s.Rec.Download(kernel.Bytes(got), w.summaries)
+	s.Rec.Download(kernel.Bytes(tokens), w.tokens)
+	if !s.submit() {
+		return
+	}
+	for row, summary := range got {
+		s.wantSummary(summary, logits[row*columns:][:columns], 0)
+		s.wantToken(tokens[row], summary.Token)
+	}
+}
+
+// wantSummary takes logits whose tokens start at first.
+func (s *sample) wantSummary(got abi.Summary, logits []float32, first int) {
+	peak, total := slices.Max(logits), 0.0
+	for _, logit := range logits {
+		total += math.Exp(float64(logit-peak) / summaryTemperature)
+	}
+	if math.IsNaN(total) {
+		s.wantToken(got.Token, Damaged)
+		return
+	}
+	s.wantToken(got.Token, int32(first+slices.Index(logits, peak)))
+	s.wantNumber(got.Total, total)
 }
 
 func (s *sample) wantToken(got int32, want ...int32) {
@@ -88,7 +122,8 @@ func (k samplingKernel) check(s *sample) {
 		s.checkAdjustment(columns)
 		return
 	case findPeaks:
-		rows = make([]Sampler, 4)
+		s.checkPeaks()
+		return
 	case reportOdds:
 		rows = []Sampler{{Reports: true, Alternatives: 9}, {Reports: true, Alternatives: 5}, {Reports: true, Scores: true, Target: columns - 1}}
 	default:

@@ -13,7 +13,7 @@ import (
 
 // keptSteps bounds a runner's recordings. Two of one shape take turns while steps
 // overlap, and each size of draft has its own.
-const keptSteps = 6
+const keptSteps = 8
 
 // A Step is a recorded forward pass, with the results of its last run. They last until the
 // runner's next Record after Wait. The recording serves all steps of its shape.
@@ -180,8 +180,13 @@ func (s *Step) WaitForLogits(ctx context.Context) error { return s.fail(s.forwar
 func (s *Step) Logits(row int) []float32 { return kernel.As[float32](s.rows[row]) }
 
 // Choose queues the choice of tokens, for the last step that was started, which chooses late.
-// If it downloads any logits, they must have been waited for.
+// If that downloads any logits, it waits for them, and sends them back.
 func (r *Runner) Choose(ctx context.Context, s *Step) error {
+	if len(r.downloads) > 0 {
+		if err := s.WaitForLogits(ctx); err != nil {
+			return err
+		}
+	}
 	if now := r.samplers.Shape(); s.choiceShape != now {
 		s.choiceShape = now
 		s.choice.Reset()
