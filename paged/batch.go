@@ -203,7 +203,7 @@ func (b *Batch) Table(layer, i int) (first int, blocks []int32) {
 // positions from Seen on, in every layer, and Commit then keeps only those.
 //
 // Submit rec once, after the writes of this step and before Commit. If that
-// fails, abort the batch.
+// fails, abort the batch. A cache with recurrent states fails rec with [ErrRecurrent].
 func (b *Batch) Keep(rec *engine.Recording, entry int, path []int) {
 	if rec.Err() != nil {
 		return

@@ -22,6 +22,7 @@ type Cache struct {
 	groups  []blocks.Group
 	groupOf []int           // per layer
 	outside []outsideWrites // per layer
+	states  []stateLayer    // per recurrent layer
 	spares  spareStates
 	host    *hostTier // nil without one
 	closed  atomic.Bool
@@ -76,6 +77,9 @@ func (c *Cache) allocate() error {
 	}
 	var err error
 	c.manager, err = blocks.New(c.config.BlockSize, c.groups)
+	if err == nil {
+		err = c.allocateStates()
+	}
 	if err != nil || c.config.HostBytes == 0 {
 		return translate(err)
 	}
@@ -128,7 +132,11 @@ type Stats struct {
 	Cached int // held by none, but kept for Match until their room is needed
 	Free   int
 
-	TotalBytes, UsedBytes, CachedBytes int64 // over all layers
+	TotalBytes, UsedBytes, CachedBytes int64 // over all layers, with the states
+
+	// States counts the slots for recurrent states. Sequences hold UsedStates of them, and Snapshots
+	// are kept for Match and Truncate until their room is needed.
+	States, UsedStates, Snapshots int `json:",omitempty"`
 
 	LookedUp, Hit int64 // tokens given to Match, and found by it
 
@@ -154,6 +162,11 @@ func (c *Cache) Stats() Stats {
 		s.UsedBytes += int64(u.Used) * blockBytes
 		s.CachedBytes += int64(u.Cached) * blockBytes
 	}
+	u, stateBytes := c.manager.StateUsage(), c.config.stateBytes()
+	s.States, s.UsedStates, s.Snapshots = u.Total, u.Used, u.Cached
+	s.TotalBytes += int64(u.Total) * stateBytes
+	s.UsedBytes += int64(u.Used) * stateBytes
+	s.CachedBytes += int64(u.Cached) * stateBytes
 	return s
 }
 
@@ -167,6 +180,7 @@ func (c *Cache) NewSequence() *Sequence {
 // Match returns a new sequence that already holds the longest cached prefix of
 // ids, in whole blocks. It may be empty. Append the rest with [Sequence.IDs].
 // To be sure that a token is left to compute logits from, leave the last id out.
+// With recurrent states, the prefix ends at the last snapshot within it.
 //
 // Only blocks written under the same namespace are found. Use one namespace for
 // each adapter, tenant or whatever else changes the keys of the same ids.
@@ -222,7 +236,7 @@ func (c *Cache) Close() error {
 	if c == nil || c.closed.Swap(true) {
 		return nil
 	}
-	var errs []error
+	errs := []error{c.closeStates()}
 	if c.host != nil {
 		errs = append(errs, c.host.close())
 	}

@@ -72,7 +72,7 @@ type Config struct {
 	BlockSize int // tokens in a block, 1 to 1,024; 64 by default
 
 	// Blocks is the size of each layer's pool. Instead of it, Bytes gives a
-	// budget for all layers, which is rounded down to whole blocks.
+	// budget for all layers, recurrent ones too, which is rounded down to whole blocks.
 	Blocks int
 	Bytes  int64
 
@@ -87,6 +87,13 @@ type Config struct {
 	// WindowBlocks is the size of each windowed layer's pool; Blocks by default.
 	// The pool must hold the windows and the new tokens of a step.
 	WindowBlocks int
+
+	// StateSizes is empty, or has for each recurrent layer the f32 values of one sequence's state.
+	// Such layers have no keys, and are counted apart from Layers.
+	StateSizes []int
+	// States is how many states each recurrent layer holds. A sequence takes one, and two during a
+	// step; the rest keep snapshots. By default it is 16, or as many of those as fit half of Bytes.
+	States int
 
 	// Scales, if set, are static scales for an FP8 cache. Otherwise each token's
 	// key and value get a scale of their own for each head.
@@ -104,7 +111,7 @@ type Config struct {
 
 func (c Config) clone() Config {
 	c.PerLayer, c.Windows, c.Scales = slices.Clone(c.PerLayer), slices.Clone(c.Windows), c.Scales.clone()
-	c.KeyCentres = cloneCentres(c.KeyCentres)
+	c.KeyCentres, c.StateSizes = cloneCentres(c.KeyCentres), slices.Clone(c.StateSizes)
 	return c
 }
 
@@ -128,7 +135,7 @@ func (c Config) Size() (blocks int, bytes int64, err error) {
 // deviceBytes needs a resolved config.
 func (c Config) deviceBytes() int64 {
 	groups, groupOf := c.groups()
-	var total float64 // the largest shapes pass an int64
+	total := float64(c.States) * float64(c.stateBytes()) // the largest shapes pass an int64
 	for _, layer := range c.storing() {
 		total += float64(groups[groupOf[layer]].Blocks) * float64(c.format(layer).BlockBytes())
 	}
@@ -157,6 +164,9 @@ func (c Config) resolve() (Config, error) {
 	}
 	if len(c.Identity) > maxIdentityBytes {
 		return c, fmt.Errorf("%w: an Identity of %d bytes, want at most %d", engine.ErrLimit, len(c.Identity), maxIdentityBytes)
+	}
+	if err := c.resolveStates(); err != nil {
+		return c, err
 	}
 	if err := c.sizePools(); err != nil {
 		return c, err

@@ -82,6 +82,9 @@ func (c *Cache) Import(ctx context.Context, length int, keys, values []*engine.T
 	if err := c.usable(); err != nil {
 		return nil, err
 	}
+	if len(c.states) > 0 {
+		return nil, invalid("keys and values do not give the recurrent states of this cache: use Restore")
+	}
 	layers := c.config.Layers
 	if len(keys) != layers || len(values) != layers {
 		return nil, invalid("%d key and %d value tensors, want %d of each, one a layer", len(keys), len(values), layers)

@@ -21,7 +21,8 @@ import (
 // [Cache.Match] will find nothing that moved or that follows.
 //
 // It returns [ErrOutOfBlocks] if there is no room to copy shared blocks, and
-// [ErrReleased] if a window would reach tokens that it has given back. An error changes
+// [ErrReleased] if a window would reach tokens that it has given back. With
+// recurrent states it is [ErrRecurrent], unless the range ends the sequence. An error changes
 // nothing, unless the device fails halfway: that leaves the sequence empty. Once tokens
 // move, the end of ctx no longer stops it.
 func (s *Sequence) Drop(ctx context.Context, from, to int, rotations ...Rotation) error {

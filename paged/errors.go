@@ -11,7 +11,7 @@ import (
 // Errors of the cache. Bad arguments match [engine.ErrInvalid] or
 // [engine.ErrLimit], and the use of a closed cache [engine.ErrClosed].
 var (
-	// ErrOutOfBlocks means that the pool is full. Free or swap out a sequence and retry.
+	// ErrOutOfBlocks means that the pool of blocks, or of states, is full. Free or swap out a sequence and retry.
 	ErrOutOfBlocks = blocks.ErrOutOfBlocks
 	// ErrFreed means that the sequence was freed or swapped out.
 	ErrFreed = blocks.ErrFreed
@@ -19,6 +19,8 @@ var (
 	ErrBusy = blocks.ErrBusy
 	// ErrReleased means that the call needs tokens that have left a sliding window.
 	ErrReleased = blocks.ErrReleased
+	// ErrRecurrent means that the call would take tokens out of a recurrent state.
+	ErrRecurrent = blocks.ErrRecurrent
 	// ErrHostFull means that the blocks to offload take more than Config.HostBytes.
 	ErrHostFull = blocks.ErrHostFull
 

@@ -16,13 +16,13 @@ import (
 // followed by a checksum. docs/cache.md gives the layout.
 const (
 	fileMagic     = "VKATTNKV"
-	newestVersion = 2
+	newestVersion = 3
 )
 
 // counts ends the header of every version.
 type counts struct{ Length, IDs, Namespace uint32 }
 
-// sizesV2 starts the header of version 2.
+// sizesV2 starts the header of version 2. Version 3 adds the count of recurrent layers.
 type sizesV2 struct {
 	Layers, Identity, Turns uint32
 	Offset                  int64
@@ -55,11 +55,14 @@ type fileIndex struct {
 // firstTurn returns the index of the first turned token that a layer has a record of.
 func (x *fileIndex) firstTurn(layer int) int { return x.history.TurnsBefore(x.firsts[layer]) }
 
-// recordsBytes returns the size of the records and the originals that x describes.
+// recordsBytes returns the size of the records, the originals and the state that x describes.
 func (c *Cache) recordsBytes(x *fileIndex) (bytes int64) {
 	for _, layer := range c.storing {
 		records := x.length - x.firsts[layer] + len(x.history.Turns) - x.firstTurn(layer)
 		bytes += int64(records) * int64(c.recordBytes(layer))
+	}
+	if x.length > 0 {
+		bytes += c.config.stateBytes()
 	}
 	return bytes
 }
@@ -101,7 +104,7 @@ func (w *fileWriter) seal() {
 	w.sum = sum
 }
 
-// header writes version 1, which older releases read, if that can say everything.
+// header writes the oldest version that can say everything, so that older releases read it.
 func (w *fileWriter) header(model fileModel, x *fileIndex) {
 	n := counts{uint32(x.length), uint32(len(x.ids)), uint32(len(x.namespace))}
 	sizes := sizesV2{uint32(len(model.layers)), uint32(len(model.identity)), uint32(len(x.history.Turns)), x.history.Offset}
@@ -111,9 +114,13 @@ func (w *fileWriter) header(model fileModel, x *fileIndex) {
 		w.seal()
 		return
 	}
-	w.values([]byte(fileMagic), uint32(2), sizes, n)
+	if len(model.states) == 0 {
+		w.values([]byte(fileMagic), uint32(2), sizes, n)
+	} else {
+		w.values([]byte(fileMagic), uint32(3), sizes, uint32(len(model.states)), n)
+	}
 	w.seal()
-	w.values(model.layers, []byte(model.identity))
+	w.values(model.layers, model.states, []byte(model.identity))
 	w.seal()
 }
 
@@ -217,26 +224,33 @@ func (r *fileReader) headerV1() (h fileHeader) {
 	return h
 }
 
-func (r *fileReader) headerV2() (h fileHeader) {
+// laterHeader reads that of version 2 or 3.
+func (r *fileReader) laterHeader(version uint32) (h fileHeader) {
 	var sizes sizesV2
-	r.values("header", &sizes, &h.counts)
+	var recurrent uint32
+	r.values("header", &sizes)
+	if version >= 3 {
+		r.values("header", &recurrent)
+	}
+	r.values("header", &h.counts)
 	r.seal("header")
-	if sizes.Layers > maxLayers || sizes.Identity > maxIdentityBytes {
-		r.fail(ErrDamaged, "it claims %d layers and an identity of %d bytes", sizes.Layers, sizes.Identity)
+	if max(sizes.Layers, recurrent) > maxLayers || sizes.Identity > maxIdentityBytes {
+		r.fail(ErrDamaged, "it claims %d layers and an identity of %d bytes", max(sizes.Layers, recurrent), sizes.Identity)
 	}
 	h.turns, h.offset = sizes.Turns, sizes.Offset
 	h.model.layers = readList[fileLayer](r, sizes.Layers)
+	h.model.states = readList[uint32](r, recurrent)
 	h.model.identity = string(readList[byte](r, sizes.Identity))
 	r.seal("layers")
 	return h
 }
 
-func (r *fileReader) header(want fileModel) fileHeader {
-	read := r.headerV2
-	if r.version() == 1 {
-		read = r.headerV1
+func (r *fileReader) header(want fileModel) (h fileHeader) {
+	if version := r.version(); version == 1 {
+		h = r.headerV1()
+	} else {
+		h = r.laterHeader(version)
 	}
-	h := read()
 	switch difference := h.model.difference(want); {
 	case difference != "":
 		r.fail(ErrMismatch, "%s", difference)

@@ -11,6 +11,7 @@ import (
 // fileModel is what must agree between the cache that saves and the one that restores.
 type fileModel struct {
 	layers   []fileLayer
+	states   []uint32 // the sizes of the recurrent layers
 	identity string
 }
 
@@ -41,6 +42,9 @@ func (c *Cache) fileModel() fileModel {
 		}
 		m.layers = append(m.layers, l)
 	}
+	for _, size := range c.config.StateSizes {
+		m.states = append(m.states, uint32(size))
+	}
 	return m
 }
 
@@ -49,7 +53,7 @@ func (m fileModel) shapeV1() (s shapeV1, complete bool) {
 	l := m.layers[0]
 	s = shapeV1{l.Codec, l.Scales, uint32(len(m.layers)), l.Heads, l.KeyDim, l.ValueDim}
 	differ := slices.ContainsFunc(m.layers, func(other fileLayer) bool { return other != s.layer() })
-	return s, !differ && m.identity == "" && l.Codec <= uint32(engine.E5M2)
+	return s, !differ && len(m.states) == 0 && m.identity == "" && l.Codec <= uint32(engine.E5M2)
 }
 
 // staticScales returns how many static scales the keys have, and as many the values.
@@ -70,6 +74,14 @@ func (m fileModel) difference(cache fileModel) string {
 	for i, l := range m.layers {
 		if l != cache.layers[i] {
 			return fmt.Sprintf("its layer %d has %v; the cache's has %v", i, l, cache.layers[i])
+		}
+	}
+	if len(m.states) != len(cache.states) {
+		return fmt.Sprintf("it has %d recurrent layers; the cache has %d", len(m.states), len(cache.states))
+	}
+	for i, size := range m.states {
+		if size != cache.states[i] {
+			return fmt.Sprintf("its recurrent layer %d has a state of %d values; the cache's has %d", i, size, cache.states[i])
 		}
 	}
 	if m.identity != "" && cache.identity != "" && m.identity != cache.identity {

@@ -19,7 +19,7 @@ type hostTier struct {
 	spill    *engine.Recording
 	inFlight bool
 
-	blockBytes []int64 // per group
+	blockBytes []int64 // per group, and then of a state if there are any
 }
 
 func (c *Cache) openHostTier() error {
@@ -29,6 +29,10 @@ func (c *Cache) openHostTier() error {
 		bytes := c.stores[layer].Format().BlockBytes()
 		h.blockBytes[c.groupOf[layer]] += bytes
 		least += bytes
+	}
+	if len(c.states) > 0 {
+		h.blockBytes = append(h.blockBytes, c.config.stateBytes())
+		least += c.config.stateBytes()
 	}
 	if c.config.HostBytes < least {
 		return invalid("HostBytes is %d, and one block of all layers takes %d", c.config.HostBytes, least)
@@ -97,12 +101,18 @@ func (c *Cache) transfer(due blocks.Transfers, wait bool) error {
 	for _, spill := range due.Spills {
 		spill.Host.Records = make([]byte, h.blockBytes[spill.Group])
 	}
-	err := c.inChunks(c.blockParcels(due.Spills), func(k *chunk) error { return h.startSpill(ctx, k) })
+	err := c.inChunks(c.blockParcels(due.Spills), func(k *chunk) error { return h.startSpill(ctx, k.recordDownload) })
+	if err == nil {
+		err = c.spillStates(ctx, due.Spills)
+	}
 	if err == nil && wait {
 		err = h.finishSpill(ctx)
 	}
 	if err == nil && len(due.Loads) > 0 {
 		err = c.stream(c.blockParcels(due.Loads), func(rec *engine.Recording, k *chunk) error { return k.upload(ctx, rec) })
+	}
+	if err == nil {
+		err = c.loadStates(ctx, due.Loads)
 	}
 	if err != nil {
 		c.mu.Lock()
@@ -112,12 +122,12 @@ func (c *Cache) transfer(due blocks.Transfers, wait bool) error {
 	return err
 }
 
-func (h *hostTier) startSpill(ctx context.Context, k *chunk) error {
+func (h *hostTier) startSpill(ctx context.Context, record func(*engine.Recording)) error {
 	if err := h.finishSpill(ctx); err != nil {
 		return err
 	}
 	h.spill.Reset()
-	k.recordDownload(h.spill)
+	record(h.spill)
 	err := h.spill.Start(ctx, engine.Sync{})
 	h.inFlight = err == nil
 	return err
@@ -129,6 +139,39 @@ func (h *hostTier) finishSpill(ctx context.Context) error {
 	}
 	h.inFlight = false
 	return h.spill.Wait(ctx)
+}
+
+// spillStates queues the downloads of the snapshots among spills.
+func (c *Cache) spillStates(ctx context.Context, spills []blocks.Transfer) (err error) {
+	for _, t := range spills {
+		if t.Group < len(c.groups) || err != nil {
+			continue
+		}
+		err = c.host.startSpill(ctx, func(rec *engine.Recording) {
+			rest := t.Host.Records
+			for layer := range c.states {
+				state := c.stateRange(layer, t.Block)
+				rec.Download(rest[:state.Size()], state)
+				rest = rest[state.Size():]
+			}
+		})
+	}
+	return err
+}
+
+// loadStates uploads the snapshots among loads.
+func (c *Cache) loadStates(ctx context.Context, loads []blocks.Transfer) (err error) {
+	for _, t := range loads {
+		if t.Group < len(c.groups) || err != nil {
+			continue
+		}
+		rest := t.Host.Records
+		err = c.writeState(ctx, t.Block, func(part []byte) error {
+			rest = rest[copy(part, rest):]
+			return nil
+		})
+	}
+	return err
 }
 
 // blockParcels returns the tokens of whole blocks, layer by layer. A host block has the

@@ -131,6 +131,7 @@ func (b *Batch) withholdUnsound() {
 			b.withholdUnwritten(layer)
 		}
 	}
+	b.withholdStateless()
 	if len(b.ledger.drafts)+len(b.ledger.keeps) == 0 {
 		return
 	}

@@ -16,7 +16,7 @@ import (
 	"github.com/vkattn/vkattn/internal/blocks"
 )
 
-// Save writes the sequence to w, bit for bit, with its ids and namespace. It
+// Save writes the sequence to w, bit for bit, with its ids, namespace and recurrent state. It
 // streams through 16 MiB of memory however long the sequence is.
 func (s *Sequence) Save(ctx context.Context, w io.Writer) error {
 	if w == nil {
@@ -68,6 +68,13 @@ func (c *Cache) save(ctx context.Context, list *blocks.Sequence, dst io.Writer) 
 	}
 	for _, layer := range c.storing {
 		w.bytes(c.originals(x.history, layer, x.firstTurn(layer), len(x.history.Turns)))
+	}
+	err = c.readState(ctx, list.State(), func(part []byte) error {
+		w.bytes(part)
+		return w.err
+	})
+	if err != nil {
+		return err
 	}
 	w.seal()
 	return w.err
@@ -161,6 +168,12 @@ func (c *Cache) restore(ctx context.Context, src io.Reader) (*Sequence, error) {
 	})
 	if err == nil {
 		c.readOriginals(&r, x)
+		err = c.writeState(ctx, seq.list.State(), func(part []byte) error {
+			r.bytes("records", part)
+			return r.err
+		})
+	}
+	if err == nil {
 		r.seal("records")
 		err = r.err
 	}

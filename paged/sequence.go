@@ -76,8 +76,8 @@ func (s *Sequence) Fork() (*Sequence, error) {
 }
 
 // Truncate keeps the first n tokens, 0 <= n <= Len. It returns [ErrReleased] if
-// the window of the next token would need released blocks. Truncating to 0
-// always works.
+// the window of the next token would need released blocks, and [ErrRecurrent] if
+// there is no snapshot of the state: see [Sequence.LastSnapshot]. Truncating to 0 always works.
 func (s *Sequence) Truncate(n int) error {
 	return s.locked(func() error { return s.list.Truncate(n) })
 }

@@ -46,6 +46,7 @@ func Files() map[string]string {
 		"cache.glsl":         file("cache", cacheDeclarations()...),
 		"scaling.glsl":       file("scaling", scalingDeclarations()...),
 		"model.glsl":         file("model", modelDeclarations()...),
+		"deltanet.glsl":      file("deltanet", deltaNetDeclarations()...),
 		"sampling.glsl":      file("sampling", samplingDeclarations()...),
 	}
 }

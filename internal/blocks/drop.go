@@ -93,6 +93,8 @@ func (s *Sequence) BeginDrop(from, to int, side Side) (*Drop, error) {
 		return nil, nil
 	case to == s.length:
 		return nil, s.Truncate(from)
+	case s.m.states != nil:
+		return nil, fmt.Errorf("%w: no range can be dropped from within it; truncate the sequence, and compute the rest again", ErrRecurrent)
 	}
 	d := &Drop{seq: s, from: from, to: to, result: *s.m.NewSequence()}
 	d.result.length = s.length - d.gap()

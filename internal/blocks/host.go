@@ -72,7 +72,7 @@ func (m *Manager) TakeTransfers() Transfers {
 func (m *Manager) FailTransfers(t Transfers) {
 	m.host.clear()
 	for _, load := range t.Loads {
-		m.pools[load.Group].withdraw(load.Block)
+		m.allPools()[load.Group].withdraw(load.Block)
 	}
 	if t.matched != nil {
 		m.hit -= int64(t.matched.length)
@@ -84,15 +84,16 @@ func (m *Manager) FailTransfers(t Transfers) {
 // Offload evicts every cached block to the host tier, or none if they do not all fit.
 func (m *Manager) Offload() error {
 	var need int64
+	pools := m.allPools()
 	for g, bytes := range m.host.blockBytes {
-		need += int64(m.pools[g].usage.Cached) * bytes
+		need += int64(pools[g].usage.Cached) * bytes
 	}
 	if need > m.host.budget {
 		return fmt.Errorf("%w: the cached blocks take %d bytes, and it holds %d", ErrHostFull, need, m.host.budget)
 	}
-	for g := range m.pools {
-		for m.pools[g].usage.Cached > 0 {
-			m.pools[g].makeRoom()
+	for _, p := range pools {
+		for p.usage.Cached > 0 {
+			p.makeRoom()
 		}
 	}
 	return nil
@@ -100,7 +101,7 @@ func (m *Manager) Offload() error {
 
 // admit keeps a block that is being evicted.
 func (h *hostTier) admit(group int, id int32, c *content) {
-	if h.budget == 0 {
+	if h.budget == 0 || len(c.ids) == 0 { // Match could never find a snapshot without ids
 		return
 	}
 	key := hostKey{group, c.key}

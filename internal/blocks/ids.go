@@ -4,7 +4,7 @@ import "fmt"
 
 // SetIDs gives an entry of the open step the ids of its new tokens, in place of any that it had.
 func (s *Step) SetIDs(entry int, ids []int32) error {
-	if err := s.CanKeep(entry, nil); err != nil {
+	if err := s.canAmend(entry); err != nil {
 		return err
 	}
 	e := &s.entries[entry]

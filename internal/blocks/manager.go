@@ -25,6 +25,7 @@ var (
 	ErrFreed       = errors.New("vkattn: sequence is freed")
 	ErrBusy        = errors.New("vkattn: in use by an open batch")
 	ErrReleased    = errors.New("vkattn: tokens have left the sliding window")
+	ErrRecurrent   = errors.New("vkattn: a recurrent state cannot give tokens back")
 	ErrHostFull    = errors.New("vkattn: the host tier is full")
 )
 
@@ -39,9 +40,12 @@ type Group struct {
 type Manager struct {
 	blockSize int
 	pools     []pool
+	states    *pool // nil without recurrent layers
 	host      hostTier
 	lookedUp  int64
 	hit       int64
+
+	unnamedSnapshots uint64 // ever made; the count is the key of the last
 
 	hashInput []byte // scratch of link
 	reorder   reorderScratch

@@ -157,11 +157,12 @@ func (p *pool) evict(id int32) {
 	p.usage.Free++
 }
 
-func (p *pool) linkNewest(id int32) {
-	ring := p.ring()
-	newest := p.blocks[ring].older
-	p.blocks[id].older, p.blocks[id].newer = newest, ring
-	p.blocks[newest].newer, p.blocks[ring].older = id, id
+func (p *pool) linkNewest(id int32) { p.linkAfter(p.blocks[p.ring()].older, id) }
+
+func (p *pool) linkAfter(older, id int32) {
+	newer := p.blocks[older].newer
+	p.blocks[id].older, p.blocks[id].newer = older, newer
+	p.blocks[older].newer, p.blocks[newer].older = id, id
 	p.usage.Cached++
 }
 

@@ -73,12 +73,13 @@ func (h hitRun) usable(p *pool, n int) bool {
 // Match returns a new sequence that holds the longest cached prefix of ids, in
 // whole blocks. It may be empty. A windowed group needs only the blocks of the
 // window at the end of that prefix. Blocks on the host count as far as the pools
-// have room for them. The sequence's later full blocks are offered under namespace.
+// have room for them. With states, the prefix ends at a snapshot. The sequence's later full blocks are offered under namespace.
 func (m *Manager) Match(namespace string, ids []int32) *Sequence {
 	s := m.NewSequence()
 	s.namespace = namespace
 	size := m.blockSize
 	found, best := make([]hitRun, len(m.pools)), make([]hitRun, len(m.pools))
+	var snapshot hitRun
 
 search:
 	for i := range min(len(ids), MaxTokens) / size {
@@ -95,6 +96,13 @@ search:
 			}
 			complete = complete && usable
 		}
+		if complete && m.states != nil {
+			here := hitRun(nil).extend(m.states, key, parent, tokens)
+			complete = here.usable(m.states, 1)
+			if complete {
+				snapshot = here
+			}
+		}
 		if complete {
 			s.length = (i + 1) * size
 			copy(best, found)
@@ -107,6 +115,9 @@ search:
 		first := m.firstLive(g, s.length)
 		live := run[len(run)-(s.length/size-first):]
 		s.tables[g] = table{floor: first * size, first: first, blocks: s.hold(&m.pools[g], live)}
+	}
+	if snapshot != nil {
+		s.recurrence.slot = s.hold(m.states, snapshot)[0]
 	}
 	m.lookedUp += int64(len(ids))
 	m.hit += int64(s.length)
@@ -147,11 +158,11 @@ func (s *Sequence) offerFullBlocks() {
 	}
 }
 
-// Evict frees every cached block, on the host too.
+// Evict frees every cached block and snapshot, on the host too.
 func (m *Manager) Evict() {
 	m.host.clear()
-	for g := range m.pools {
-		for p := &m.pools[g]; p.usage.Cached > 0; {
+	for _, p := range m.allPools() {
+		for p.usage.Cached > 0 {
 			p.evict(p.blocks[p.ring()].newer)
 		}
 	}

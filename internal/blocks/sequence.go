@@ -1,6 +1,7 @@
 package blocks
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 )
@@ -20,6 +21,8 @@ type state struct {
 	ids       []int32  // of the leading tokens, as far as they were all given
 	chain     []digest // one for each whole block of ids
 	history   History
+
+	recurrence recurrence
 }
 
 // forgetIDs keeps the ids of at most n tokens.
@@ -100,6 +103,7 @@ func (m *Manager) share(dst, src *state) {
 	dst.length, dst.namespace, dst.history = src.length, src.namespace, src.history
 	dst.ids = append(dst.ids[:0], src.ids...)
 	dst.chain = append(dst.chain[:0], src.chain...)
+	m.shareState(dst, src)
 	for g, t := range src.tables {
 		t.blocks = append(dst.tables[g].blocks[:0], t.blocks...)
 		dst.tables[g] = t
@@ -120,7 +124,7 @@ func (s *Sequence) CanTruncate(n int) error {
 	if n == 0 {
 		return nil
 	}
-	return s.CanQuery(n)
+	return cmp.Or(s.CanQuery(n), s.canRewind(n))
 }
 
 // CanQuery returns ErrReleased if the window of a query at position reaches
@@ -137,7 +141,7 @@ func (s *Sequence) CanQuery(position int) error {
 }
 
 // Truncate keeps the first n tokens. Unless n is 0, it fails if the window of
-// the next token would need a released block.
+// the next token would need a released block, or if there is no state for n tokens.
 func (s *Sequence) Truncate(n int) error {
 	if err := s.CanTruncate(n); err != nil {
 		return err
@@ -148,6 +152,7 @@ func (s *Sequence) Truncate(n int) error {
 
 // cut sets the length to n and releases the blocks past it.
 func (m *Manager) cut(s *state, n int) {
+	m.rewind(s, n)
 	s.length = n
 	s.forgetIDs(n, m.blockSize)
 	s.history.cut(n)
@@ -204,7 +209,7 @@ func (s *Sequence) discard() {
 }
 
 // Reserve returns a sequence of length tokens whose group g has fresh blocks
-// for the positions from floors[g] on. The caller fills them and then calls
+// for the positions from floors[g] on, and a fresh slot for its state. The caller fills them and then calls
 // Publish, or Free.
 func (m *Manager) Reserve(namespace string, length int, floors []int) (*Sequence, error) {
 	if length < 0 || length > MaxTokens {
@@ -223,8 +228,15 @@ func (m *Manager) Reserve(namespace string, length int, floors []int) (*Sequence
 			return nil, m.outOfBlocks(g, need)
 		}
 	}
+	hasState := m.states != nil && length > 0
+	if hasState && m.states.available() == 0 {
+		return nil, m.outOfStates(1)
+	}
 	s := m.NewSequence()
 	s.length, s.namespace = length, namespace
+	if hasState {
+		s.recurrence.slot = m.states.take()
+	}
 	for g, floor := range floors {
 		first := floor / m.blockSize
 		s.tables[g] = table{floor: floor, first: first, blocks: make([]int32, m.span(length)-first)}
@@ -240,4 +252,7 @@ func (m *Manager) Reserve(namespace string, length int, floors []int) (*Sequence
 func (s *Sequence) Publish(ids []int32) {
 	s.ids = append(s.ids[:0], ids[:min(len(ids), s.length)]...)
 	s.offerFullBlocks()
+	if s.State() != NoState && s.length%s.m.blockSize == 0 {
+		s.offerState(s.State(), s.length)
+	}
 }

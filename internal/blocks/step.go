@@ -37,6 +37,7 @@ type entry struct {
 	kept        int // what Commit keeps of added, or -1 before Keep
 	ids         int // where its ids start in Step.ids, or -1
 	sound       int // the position from which Commit forgets the ids
+	states      StateSlots
 }
 
 // Begin reserves the blocks of every request, in order. On error nothing
@@ -48,6 +49,10 @@ func (s *Step) Begin(m *Manager, requests []Request) error {
 	err := s.enrol(m, requests)
 	if err == nil {
 		err = s.count(m, requests)
+	}
+	spareStates := 0
+	if err == nil {
+		spareStates, err = m.countStates(requests)
 	}
 	if err != nil {
 		for _, r := range requests {
@@ -73,6 +78,7 @@ func (s *Step) Begin(m *Manager, requests []Request) error {
 	for g := range m.pools {
 		s.allocate(g, requests)
 	}
+	s.allocateStates(spareStates)
 	return nil
 }
 
@@ -207,18 +213,29 @@ func (s *Step) Copies(group int) []Copy {
 	return s.copies[group]
 }
 
-// CanKeep returns the error that Keep would.
-func (s *Step) CanKeep(entry int, path []int) error {
+// canAmend checks that an entry of the open step may still get a path, or ids.
+func (s *Step) canAmend(entry int) error {
 	if !s.open {
 		return errNotOpen()
 	}
 	if entry < 0 || entry >= len(s.entries) {
 		return fmt.Errorf("%w: entry %d of a batch of %d", ErrInvalid, entry, len(s.entries))
 	}
-	e := &s.entries[entry]
-	if e.kept >= 0 {
+	if s.entries[entry].kept >= 0 {
 		return fmt.Errorf("%w: entry %d already has its accepted path", ErrInvalid, entry)
 	}
+	return nil
+}
+
+// CanKeep returns the error that Keep would.
+func (s *Step) CanKeep(entry int, path []int) error {
+	if err := s.canAmend(entry); err != nil {
+		return err
+	}
+	if s.m.states != nil {
+		return fmt.Errorf("%w: it sums up all of a step's tokens, so no path of them can be kept", ErrRecurrent)
+	}
+	e := &s.entries[entry]
 	taken := make([]bool, e.added)
 	for i, token := range path {
 		if token < 0 || token >= e.added {
@@ -282,6 +299,7 @@ func (s *Step) Commit() error {
 		seq.ids = seq.ids[:min(len(seq.ids), e.sound)]
 		seq.offerFullBlocks()
 		seq.slideWindows()
+		e.commitStates()
 	}
 	s.finish()
 	return nil
@@ -296,6 +314,7 @@ func (s *Step) Abort() {
 	}
 	for _, e := range s.entries {
 		s.m.cut(&e.seq.state, e.seen)
+		e.abortStates()
 	}
 	for g, copies := range s.copies {
 		for _, c := range copies {
