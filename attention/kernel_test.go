@@ -214,7 +214,14 @@ func TestPoolInPieces(t *testing.T) {
 	c := trial.Case{Config: small, Sequences: mixed, LSE: true, BlockSize: 256, Type: engine.F32, Blocks: 40_000}
 	c.Sequences = append(slices.Clone(mixed), appended(2000, 1), appended(1500, 40))
 	for name, options := range map[string]engine.Options{"as the device is": {}, "split bindings": {Baseline: true}} {
-		t.Run(name, func(t *testing.T) { requireRight(t, enginetest.Open(t, options), c) })
+		t.Run(name, func(t *testing.T) {
+			dev, centred := enginetest.Open(t, options), c
+			requireRight(t, dev, c)
+			if !testing.Short() { // each piece has its own copy of the centres
+				centred.Type, centred.Centred = engine.KeysAndValues(engine.Int4, engine.F32), true
+				requireRight(t, dev, centred)
+			}
+		})
 	}
 }
 

@@ -3,7 +3,9 @@
 package model_test
 
 import (
+	"os"
 	"path"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -49,5 +51,26 @@ func TestRealModelsMatchTransformers(t *testing.T) {
 			checkBatched(t, g, batched, realTokens)
 			checkAlone(t, g, alone, realTokens)
 		})
+	}
+}
+
+// With -short, only the first of the four runs is scored, in the type that has least room.
+func TestIntegerCachesKeepSmolLM2(t *testing.T) {
+	dir := resolve(t, smolLM2)
+	words, err := tokenizer.Load(dir)
+	require.NoError(t, err)
+	text, err := os.ReadFile("/usr/share/common-licenses/GPL-3")
+	require.NoError(t, err)
+	ids, err := words.Encode(string(text), tokenizer.WithSpecial)
+	require.NoError(t, err)
+	m, runs := load(t, enginetest.Device(t), dir), slices.Collect(slices.Chunk(ids[:2048], 512))
+	most := map[engine.DType]float64{engine.Int8: 0.0005, engine.KeysAndValues(engine.Int8, engine.Int4): 0.006, engine.Int4: 0.065}
+	if testing.Short() {
+		runs, most = runs[:1], map[engine.DType]float64{engine.Int4: 0.065}
+	}
+	for dtype, limit := range most {
+		kl, _ := divergence(t, m, dtype, 64, runs...)
+		t.Log(dtype, kl)
+		assert.Less(t, kl, limit, dtype)
 	}
 }

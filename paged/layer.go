@@ -239,7 +239,8 @@ func checkSlots(slots []int32, limit int) error {
 // Tensors returns the layer's whole keys and values, shaped by the [Layout],
 // with head sizes padded to a multiple of 8. There is one of each, unless the
 // pool is larger than the device can bind at once; then each holds the next run
-// of blocks. They stay the cache's. Both are nil if there is no such layer.
+// of blocks. Int8 and Int4 give their codes as u8, a row for each block.
+// They stay the cache's. Both are nil if there is no such layer.
 func (l Layer) Tensors() (keys, values []*engine.Tensor) {
 	store := kvstore.Layer(l).Store()
 	if store == nil {

@@ -32,10 +32,9 @@ func loadFloats(t *testing.T, path, name string) (values []float32, shape []int)
 func TestRunMatchesPyTorch(t *testing.T) {
 	want, wantShape := loadFloats(t, realLayer, "expected")
 	for flags, c := range map[string]struct{ steps, bytes, least, most float64 }{
-		"":                         {1, 768, 0, 2e-3},
-		"--chunk 1":                {150, 768, 0, 1e-5},
-		"--chunk 1 --kv e4m3":      {150, 408, 0.01, 0.1},
-		"--chunk 1 --kv int8/int4": {150, 312, 0.01, 0.1},
+		"":                    {1, 768, 0, 2e-3},
+		"--chunk 1":           {150, 768, 0, 1e-5},
+		"--chunk 1 --kv e4m3": {150, 408, 0.01, 0.1},
 	} {
 		t.Run(flags, func(t *testing.T) {
 			out := filepath.Join(t.TempDir(), "out.safetensors")
@@ -53,18 +52,25 @@ func TestRunMatchesPyTorch(t *testing.T) {
 }
 
 func TestRunCentresBiasedKeys(t *testing.T) {
-	var entries []safetensors.Entry
-	for _, name := range []string{"q", "k", "v", "expected"} {
-		values, shape := loadFloats(t, realLayer, name)
-		for i := 5; name == "k" && i < len(values); i += 16 {
-			values[i] += 300 // the softmax cancels it
-		}
-		entries = append(entries, safetensors.Floats(name, values, shape...))
+	keys, shape := loadFloats(t, realLayer, "k")
+	for i := 5; i < len(keys); i += 16 {
+		keys[i] += 300 // the softmax cancels it
 	}
+	entries := []safetensors.Entry{safetensors.Floats("k", keys, shape...)}
+	file, err := safetensors.Open(realLayer)
+	require.NoError(t, err)
+	for _, name := range slices.DeleteFunc(slices.Clone(file.Names()), func(name string) bool { return name == "k" }) {
+		tensor, err := file.Tensor(name)
+		require.NoError(t, err)
+		data, err := tensor.Bytes()
+		require.NoError(t, err)
+		entries = append(entries, safetensors.Raw(name, tensor.Type(), data, tensor.Shape()...))
+	}
+	require.NoError(t, file.Close())
 	path := filepath.Join(t.TempDir(), "biased.safetensors")
 	require.NoError(t, safetensors.Save(path, nil, entries...))
 	r := callJSON[map[string]any](t, "run", path, "--chunk", "1", "--kv", "int8/int4")
-	require.Equal(t, "int8/int4", r["kv"])
+	require.Equal(t, []any{"int8/int4", 312.0}, []any{r["kv"], r["bytes_per_token"]})
 	require.Less(t, r["max_error"], 0.1)
 }
 

@@ -28,6 +28,7 @@ func kernelsFor(t *testing.T, dev *engine.Device, dim, group int, cache codec.Co
 	if cache.Scaled() {
 		format.Scales = kvstore.DynamicScales
 	}
+	format.Centred = cache.IsInteger() && group == 7 // as in Qwen2.5
 	spec := Spec{
 		Result: Result{QueryHeads: heads.Query, Type: engine.F16, Aligned: true},
 		Store:  format.Geometry(), QueryType: engine.F16, QueryAligned: true, FastUnpack: true,
@@ -78,12 +79,15 @@ func compileKernels(t *testing.T, dev *engine.Device, k Kernels) {
 	case vendor == profile.AMD:
 		assert.GreaterOrEqual(t, decode["Subgroups per SIMD"], int64(4), "decode's subgroups per SIMD")
 	case vendor == profile.NVIDIA && g.Heads.KeyDim == 128: // what ggml's shaders take
-		offsets := 0 // int4 keeps two more sums for each row
+		extra := 0 // sums that each row keeps: two for int4's offsets, and one for a centre
 		if k.Spec.Store.Codecs == codec.Both(codec.Int4) {
-			offsets = 2
+			extra = 2
 		}
-		assert.LessOrEqual(t, decode["Number of GPRs"], int64(136+offsets*g.Decode.Rows), "decode")
-		assert.LessOrEqual(t, prefill["Number of GPRs"], int64(203+offsets*g.Prefill.Rows), "prefill")
+		if k.Spec.Store.Centred {
+			extra++
+		}
+		assert.LessOrEqual(t, decode["Number of GPRs"], int64(136+extra*g.Decode.Rows), "decode")
+		assert.LessOrEqual(t, prefill["Number of GPRs"], int64(203+extra*g.Prefill.Rows), "prefill")
 	}
 	if g.HasMatrices() {
 		enginetest.FitsRegisters(t, dev, k.matrix())
