@@ -108,21 +108,22 @@ func TestSamplingKernelsFitTheirRegisters(t *testing.T) {
 	}
 }
 
-// TestRoofline holds one token's linear layers to half of what the chip can issue.
+// TestRoofline holds one token's linear layers to half of what the chip can issue, or to
+// all of it where each weight is looked up in a table.
 func TestRoofline(t *testing.T) {
 	dev := enginetest.Compiler(t)
-	hold := func(name string, s spec, laneBytes int64) {
+	hold := func(name string, s spec, laneBytes int64, target float64) {
 		roofline.Hold(t, roofline.Kernel{
 			Name:    name,
 			Compile: func() (*engine.Pipeline, error) { return s.pipeline(dev) },
-			Bytes:   float64(laneBytes), Readers: 1, Target: 0.5,
+			Bytes:   float64(laneBytes), Readers: 1, Target: target,
 		})
 	}
 	for _, c := range []codec.Codec{codec.F16, codec.BF16} {
 		for _, f := range stepFusions[1:3] {
 			f.Codec = c
 			s := product{f.fusionSpec, 1, 4096}.spec(chipTiling(dev)).(matvecSpec)
-			hold(fmt.Sprintf("matvec, %s, %v", f.name, c), s, c.Bytes(8*(s.Rows-1)))
+			hold(fmt.Sprintf("matvec, %s, %v", f.name, c), s, c.Bytes(8*(s.Rows-1)), 0.5)
 		}
 	}
 	for _, c := range []codec.Codec{codec.Q8_0, codec.Q4_K, codec.Q6_K, codec.IQ4_XS} {
@@ -132,7 +133,11 @@ func TestRoofline(t *testing.T) {
 			f.Codec, tiling.dots = c, in == "bytes"
 			s := product{f.fusionSpec, 1, 4096}.spec(tiling).(packsSpec)
 			const blockPacks = 8
-			hold(fmt.Sprintf("matvec, %s, %v by %s", f.name, c, in), s, c.Bytes(blockPacks*codec.PackElements*(s.Rows-1))/blockPacks)
+			target := 0.5
+			if c == codec.IQ4_XS {
+				target = 1
+			}
+			hold(fmt.Sprintf("matvec, %s, %v by %s", f.name, c, in), s, c.Bytes(blockPacks*codec.PackElements*(s.Rows-1))/blockPacks, target)
 		}
 	}
 }
