@@ -55,11 +55,16 @@ func (t Tiling) packsTile(size Size, fusion fusionSpec, columns int) tile {
 	}
 	// A narrower workgroup takes shorter steps, so that each lane has as little to stage.
 	rowLanes := min(size.Depth/codec.PackElements*width/size.Width, kernel.CeilPow2(columns/codec.PackElements))
-	stagedBytes := 160 // for a pack of one token, with its sums and squares
+	// In shared memory, a pack of one token has its sums and squares beside it. Teams leave their
+	// sums there, lanes without shuffles exchange theirs, and some types have two tables of levels.
+	stagedBytes, otherBytes := 160, 4*(rows+1)*size.Tokens*width/min(leastRowLanes, t.lanes)+128
 	if t.dots {
 		stagedBytes = 80
 	}
-	for rowLanes*size.Tokens*stagedBytes > t.limits.SharedBytes*5/8 { // the rest is for exchanging sums
+	if !t.shuffle {
+		otherBytes += 8 * (rows + 1) * width
+	}
+	for rowLanes > leastRowLanes && rowLanes*size.Tokens*stagedBytes+otherBytes > t.limits.SharedBytes {
 		rowLanes /= 2
 	}
 	rowLanes = max(rowLanes, leastRowLanes)

@@ -12,6 +12,7 @@ import (
 	"github.com/vkattn/vkattn/internal/codec"
 	"github.com/vkattn/vkattn/internal/harness/enginetest"
 	"github.com/vkattn/vkattn/internal/kernel"
+	"github.com/vkattn/vkattn/internal/profile"
 	"github.com/vkattn/vkattn/internal/reference"
 )
 
@@ -79,6 +80,28 @@ func TestQuantizedTiles(t *testing.T) {
 	} {
 		fusion := fusionSpec{weightsSpec: weightsSpec{Codec: codec.Q5_0}, Norm: true, Bias: true, Activation: SiLU, Gated: true}
 		t.Run(name, func(t *testing.T) { passesItsCheck(t, dev, k.tiling, product{fusion, k.tokens, 4096}) })
+	}
+}
+
+func TestDefaultQuantizedTilesFitAnySharedMemory(t *testing.T) {
+	for _, card := range profile.Cards() {
+		for _, sharedKiB := range []int{16, 32, 48} {
+			for _, shuffle := range []bool{false, true} {
+				p := profile.Named(card)
+				p.Limits.SharedBytes = sharedKiB << 10
+				tiling := tilingFor(&p)
+				tiling.shuffle = shuffle
+				for load := OneQuantized; load <= SomeQuantized; load++ {
+					o := plainProduct(codec.IQ4_XS, load.Tokens(), 4096)
+					o.fusion.Norm = true
+					for _, s := range []spec{o.spec(tiling), o.spec(tiling.withDots(&p))} {
+						shared, err := kernel.SharedBytes(s)
+						require.NoError(t, err)
+						assert.LessOrEqual(t, shared, p.Limits.SharedBytes, "%s: %+v", card, s)
+					}
+				}
+			}
+		}
 	}
 }
 
