@@ -149,7 +149,7 @@ func (w *wave) record(logits kernel.View) {
 	if w.shape.draws {
 		summaries, tallies, candidates := engine.Bind("Summaries", w.summaries), engine.Bind("Tallies", w.tallies), engine.Bind("Candidates", w.candidates)
 		w.run(tallyBins, scores, byChunk, summaries, tallies)
-		w.run(groupCandidates, scores, byChunk, summaries, tallies, candidates)
+		w.run(groupCandidates, scores, byChunk, summaries, tallies, candidates, engine.Bind("Slices", w.slices))
 		w.run(drawTokens, scores, wholeRow, summaries, tallies, candidates, tokens)
 	}
 	if w.shape.reports {

@@ -130,7 +130,7 @@ func (k samplingKernel) check(s *sample) {
 		for _, point := range []float64{0.21, 0.58, 0.97} {
 			rows = append(rows, Sampler{Temperature: 1.5, Point: point}, Sampler{Temperature: 2, TopP: 0.8, Point: point},
 				Sampler{Temperature: 3, TopK: 300, TopP: 0.9, MinP: 0.15, Point: point}, Sampler{Temperature: 1, MinP: 0.01, Point: point},
-				Sampler{Temperature: 9, TopK: 77, Point: point})
+				Sampler{Temperature: 9, TopK: 77, Point: point}, Sampler{Temperature: 1, TopK: 3, Point: point}, Sampler{Temperature: 0.5, Point: point})
 		}
 	}
 	logits := s.normals(2, len(rows)*columns)

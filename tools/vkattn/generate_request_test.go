@@ -42,7 +42,8 @@ func TestGenerateSamplesStopsAndDrafts(t *testing.T) {
 	assert.NotEqual(t, text, generate("--repeat-penalty", "0.001").Text)
 
 	stopped := generate("--stop", "no such text", "--stop", text[5:8])
-	assert.Equal(t, text[:strings.Index(text, text[5:8])], stopped.Text)
+	before, _, _ := strings.Cut(text, text[5:8])
+	assert.Equal(t, before, stopped.Text)
 	assert.EqualValues(t, "stop", stopped.FinishReason)
 	assert.EqualValues(t, "context", generate("--max-tokens", "500").FinishReason)
 
