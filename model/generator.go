@@ -39,6 +39,9 @@ type GeneratorConfig struct {
 	// HostBytes, if set, is a budget of host memory for the prompts that the pool evicts.
 	// Bringing one back from there is much faster than computing it again.
 	HostBytes int64
+	// States is as paged.Config.States, for a model with recurrent layers; others ignore it. A request takes
+	// two for each beam while it runs, and the rest keep prefixes. By default there are 16.
+	States int
 	// StepTokens is the most tokens in one step, up to 16,384; 256 by default. A longer prompt
 	// goes in chunks, and the requests that are decoding get a token with each. The
 	// activations take memory in proportion to it.
@@ -79,6 +82,7 @@ type Generator struct {
 	cache      *paged.Cache
 	words      *tokenizer.Tokenizer // may be nil
 	stepTokens int
+	states     int // of the cache; 0 without recurrent layers
 	wake       chan struct{}
 	stop       context.CancelCauseFunc
 	stopped    chan struct{}
@@ -110,6 +114,10 @@ func (config GeneratorConfig) pool(n *network.Network) (paged.Config, error) {
 		Layers: n.Layers, KVHeads: n.Heads.KV, HeadDim: n.Heads.Dim, Windows: n.Windows,
 		Type: config.CacheType, BlockSize: cmp.Or(config.BlockSize, defaultBlockSize), Blocks: config.Blocks, Bytes: config.Bytes,
 		HostBytes: config.HostBytes, Identity: n.Identity,
+	}
+	pool.StateSizes = n.StateSizes()
+	if pool.StateSizes != nil {
+		pool.States = config.States
 	}
 	if pool.Blocks == 0 && pool.Bytes == 0 {
 		pool.Blocks = kernel.CeilDiv(defaultCacheTokens, max(pool.BlockSize, 1))
@@ -151,7 +159,8 @@ func (m *Model) NewGenerator(config GeneratorConfig) (*Generator, error) {
 	ctx, stop := context.WithCancelCause(context.Background())
 	g := &Generator{
 		network: n, cache: cache, words: config.Tokenizer, runner: runner, draftModel: draftModel, stepTokens: stepTokens,
-		wake: make(chan struct{}, 1), stop: stop, stopped: make(chan struct{}),
+		states: cache.Config().States,
+		wake:   make(chan struct{}, 1), stop: stop, stopped: make(chan struct{}),
 	}
 	go g.schedule(ctx)
 	return g, nil

@@ -7,6 +7,7 @@
 package model
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -59,7 +60,7 @@ func Load(ctx context.Context, dev *engine.Device, path string, o Options) (*Mod
 		return nil, fmt.Errorf("%w: Quantize is %d, want 0, Q8_0 or Q4_0", engine.ErrInvalid, o.Quantize)
 	}
 	if o.Generator.Blocks == 0 && o.Generator.Bytes == 0 {
-		o.Generator.Blocks = 1
+		o.Generator.Blocks, o.Generator.States = 1, cmp.Or(o.Generator.States, 2)
 	}
 	options := network.Options{Precision: o.Precision, Quantize: codec.Codec(o.Quantize)}
 	options.Admit = func(outline *network.Network) error {

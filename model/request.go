@@ -84,7 +84,7 @@ type Request struct {
 	Alternatives int
 
 	// Draft makes a step check several guessed tokens. It has no effect with Beams, Hook,
-	// Schema or Choices, which must see each token before the next.
+	// Schema or Choices, which must see each token before the next. A model with recurrent layers refuses it.
 	Draft Draft
 }
 
@@ -102,7 +102,8 @@ func invalid(format string, args ...any) error {
 }
 
 func (g *Generator) check(r *Request) error {
-	return cmp.Or(g.checkPrompt(r.Prompt), r.checkSampling(), r.checkAdjustments(g.network.Vocabulary), g.checkStops(r), g.checkBeams(r), g.checkDraft(r))
+	return cmp.Or(g.checkPrompt(r.Prompt), r.checkSampling(), r.checkAdjustments(g.network.Vocabulary), g.checkStops(r), g.checkBeams(r),
+		g.checkStates(r), g.checkDraft(r))
 }
 
 // firstOutside returns the index of the first id that the vocabulary lacks, or -1.

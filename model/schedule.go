@@ -116,7 +116,8 @@ func (g *Generator) preempt() {
 // admit starts the oldest waiting job, and reports whether it could.
 func (g *Generator) admit(ctx context.Context) bool {
 	g.mu.Lock()
-	if g.waiting.Len() == 0 || g.full && len(g.running) > 0 || len(g.running) >= maxLogitRows {
+	if g.waiting.Len() == 0 || g.full && len(g.running) > 0 || len(g.running) >= maxLogitRows ||
+		!g.statesSuffice(g.waiting.Front().Value.(*job)) {
 		g.mu.Unlock()
 		return false
 	}

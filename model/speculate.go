@@ -36,6 +36,10 @@ func newDraftModel(small, large *network.Network, like paged.Config, stepTokens 
 		return nil, err
 	}
 	switch {
+	case large.StateSizes() != nil:
+		return nil, errRecurrentDraft(large.Family)
+	case small.StateSizes() != nil:
+		return nil, errRecurrentDraft(small.Family)
 	case max(small.Vocabulary-large.Vocabulary, large.Vocabulary-small.Vocabulary) > vocabularyPadding:
 		return nil, invalid("the draft model has a vocabulary of %d and the model one of %d; they must share a tokenizer", small.Vocabulary, large.Vocabulary)
 	case small.Answers() != large.Answers():

@@ -35,6 +35,8 @@ type Diagram struct {
 	Prefix string
 	// Leftovers are the endings of tensors that old checkpoints hold to no effect.
 	Leftovers []string
+	// Companion, if set, starts the tensors of a draft model that checkpoints may hold too.
+	Companion string
 	// Multimodal means that the checkpoint also holds other models, whose tensors are passed over.
 	Multimodal bool
 }
@@ -52,19 +54,31 @@ type Stack struct {
 }
 
 // A Layer normalizes the hidden state, computes, and adds its result to the
-// hidden state. It is a [SelfAttention], a [CrossAttention] or a [FeedForward].
+// hidden state. It is a [SelfAttention], a [CrossAttention], a [DeltaNet] or a [FeedForward].
 type Layer interface{ isLayer() }
 
 // A Linear is a matrix, and perhaps a bias.
 type Linear struct {
 	Module string
 	Bias   bool
-	// Fused, unless it is zero, says that the module has more rows than these, and no bias.
+	// Fused, unless it is zero, says that the module has more rows than these.
 	Fused Place
 }
 
 // A Place is where a linear starts in a matrix that holds several.
-type Place struct{ First, Total int }
+type Place struct {
+	First, Total int
+	// Run, unless it is zero, is how many of its rows lie together, and Gap how many others follow those.
+	Run, Gap int
+}
+
+// Row returns where one of the linear's rows lies.
+func (p Place) Row(row int) int {
+	if p.Run != 0 {
+		row += row / p.Run * p.Gap
+	}
+	return p.First + row
+}
 
 // A PostNorm normalizes a layer's result before it is added. The zero value is none.
 type PostNorm struct {
@@ -89,6 +103,8 @@ type SelfAttention struct {
 	QNorm, KNorm string
 	// VNorm normalizes each value head too, without weights. It needs KNorm.
 	VNorm bool
+	// Gate, if it has a module, multiplies each element of the heads' output by a sigmoid.
+	Gate Linear
 	// Reads means that it has no K and V, and its layer of the cache reads an earlier one.
 	Reads bool
 	After PostNorm

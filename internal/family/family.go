@@ -83,7 +83,7 @@ func Read(c, generation *hfconfig.Config) (*Diagram, error) {
 		return nil, err
 	}
 	d := f.diagram(c, shape)
-	d.Family, d.Shape, d.Multimodal = f.name, shape, wrapped
+	d.Family, d.Shape, d.Multimodal = f.name, shape.withoutRecurrent(d.Decoder), wrapped
 	d.Vocabulary = c.Size("vocab_size", 0, maxVocabulary)
 
 	if generation == nil {

@@ -37,6 +37,7 @@ type llamaBlock struct {
 	index       int
 	path        string // of its modules, with the last dot
 	attention   SelfAttention
+	mixer       Layer // if set, it takes the place of attention
 	feedForward FeedForward
 }
 
@@ -71,7 +72,7 @@ func likeLlamaWith(c *hfconfig.Config, shape Shape, rope *RoPE, vary func(*llama
 	inner := c.Size("intermediate_size", 0, maxWidth)
 	activation := activationNamed(c, "hidden_act", hfconfig.Get(c, "hidden_act", "silu"))
 	checkSizes(c, d.Hidden, inner, heads)
-	checkLayerTypes(c, shape.Windows)
+	checkLayerTypes(c, shape)
 
 	for i, window := range shape.Windows {
 		path := fmt.Sprintf("model.layers.%d.", i)
@@ -92,7 +93,10 @@ func likeLlamaWith(c *hfconfig.Config, shape Shape, rope *RoPE, vary func(*llama
 			Inner: inner, Activation: activation,
 		}
 		vary(&b)
-		d.Decoder.Layers = append(d.Decoder.Layers, b.attention, b.feedForward)
+		if b.mixer == nil {
+			b.mixer = b.attention
+		}
+		d.Decoder.Layers = append(d.Decoder.Layers, b.mixer, b.feedForward)
 	}
 	return d
 }
@@ -107,15 +111,15 @@ func (b *llamaBlock) biasFeedForward(on bool) {
 	f.Gate.Bias, f.Up.Bias, f.Down.Bias = on, on, on
 }
 
-// checkLayerTypes refuses an entry of layer_types that windows do not stand for.
-func checkLayerTypes(c *hfconfig.Config, windows []int) {
-	types := hfconfig.Get[[]string](c, "layer_types", nil)
+// checkLayerTypes refuses an entry of layer_types that the shape does not stand for.
+func checkLayerTypes(c *hfconfig.Config, shape Shape) {
+	types, windows := hfconfig.Get[[]string](c, "layer_types", nil), shape.Windows
 	if types != nil && len(types) != len(windows) {
 		c.Malformed("it has %d layer_types for %d layers", len(types), len(windows))
 		return
 	}
 	for i, kind := range types {
-		if kind != "full_attention" && windows[i] == 0 {
+		if kind != "full_attention" && windows[i] == 0 && (shape.recurrent == nil || !shape.recurrent[i]) {
 			c.Unsupported("layer_types has %q, want full_attention, or sliding_attention with a sliding_window in use", kind)
 		}
 	}

@@ -21,6 +21,8 @@ type Shape struct {
 	Windows []int
 	// PerLayer is nil unless layers differ from Heads, or share their keys and values.
 	PerLayer []LayerShape
+
+	recurrent []bool // nil, or for each layer whether it has a [DeltaNet] instead
 }
 
 // A LayerShape is one layer of a KV cache.
@@ -32,7 +34,7 @@ type LayerShape struct {
 }
 
 // ReadShape reads the config of any model, and of a multimodal one its text_config.
-// For the families that [Read] knows, it is the shape of their diagram.
+// For the families that [Read] knows, it is the shape of their diagram, but that it counts recurrent layers too.
 func ReadShape(c *hfconfig.Config) (Shape, error) {
 	name := hfconfig.Get(c, "model_type", "")
 	for depth := 0; depth < maxNesting && c.Has("text_config"); depth++ {

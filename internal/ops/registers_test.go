@@ -96,6 +96,7 @@ func TestKernelsFitTheirRegisters(t *testing.T) {
 	fits("", headNorm{}.spec(tiling))
 	fits("", addNorm{}.spec(tiling))
 	fits("", softCap{}.spec(tiling))
+	fits("", sigmoidGate{}.spec(tiling))
 }
 
 func TestSamplingKernelsFitTheirRegisters(t *testing.T) {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"flag"
@@ -14,10 +15,14 @@ import (
 	"github.com/vkattn/vkattn/model/tokenizer"
 )
 
+// leastStates lets eight prompts of a model with recurrent layers run at once.
+const leastStates = 16
+
 type generateFlags struct {
 	modelFlags
 	requestFlags
 	prompts []prompt
+	states  int
 }
 
 // A prompt is text, which may come from a file, or else ids.
@@ -52,6 +57,7 @@ func (f *generateFlags) declareGenerate(flags *flag.FlagSet) {
 	flags.Func("prompt-ids", "a prompt as token ids, such as `1,2,3`; may be repeated, and needs no tokenizer", f.addIDs)
 	flags.BoolVar(&f.request.Chat, "chat", false, "put each prompt in the model's chat template, as a user's message; --system implies it")
 	countFlag(flags, &f.request.MaxTokens, "max-tokens", 1, mostTokens, "stop after `N` new tokens (default: 64)")
+	countFlag(flags, &f.states, "states", 2, 1<<16, "`N` recurrent states, for a model such as Qwen3.5; a running prompt takes two a beam (default: 16, or what one prompt takes)")
 	countFlag(flags, &f.request.Beams, "beams", 1, 128, "search with `N` beams (default: greedy)")
 }
 
@@ -134,6 +140,7 @@ func (f *generateFlags) run(ctx context.Context, inv *invocation) (err error) {
 		return err
 	}
 	config := model.GeneratorConfig{CacheType: f.cacheType, BlockSize: f.blockSize, Tokenizer: words, DraftModel: draft}
+	config.States = cmp.Or(f.states, max(leastStates, 2*f.request.Beams))
 	config.Blocks, err = f.poolBlocks(inv, m, config, requests)
 	if err != nil {
 		return err

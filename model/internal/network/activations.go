@@ -16,7 +16,7 @@ type activations struct {
 	states  *engine.Tensor // the hidden state of each token
 	wide    *engine.Tensor // fused Q, K and V, or the inside of a feed-forward layer
 	mixed   *engine.Tensor // attention's output, or a layer's result before its norm
-	q, k, v *engine.Tensor // only with an encoder
+	q, k, v *engine.Tensor // only with an encoder; q also holds attention's gates, or a delta net's convolution
 
 	wanted *engine.Tensor // the hidden states that need logits
 	logits *engine.Tensor

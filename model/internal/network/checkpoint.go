@@ -100,6 +100,9 @@ func (c *checkpoint) unused() error {
 
 // harmless reports whether a tensor is one that transformers would not use for text either.
 func (c *checkpoint) harmless(name string) bool {
+	if c.diagram.Companion != "" && strings.HasPrefix(strings.TrimPrefix(name, c.diagram.Prefix), c.diagram.Companion) {
+		return true
+	}
 	if c.diagram.Multimodal && !strings.Contains(name, textModel) {
 		return true
 	}

@@ -2,6 +2,7 @@ package network
 
 import (
 	"github.com/vkattn/vkattn/attention"
+	"github.com/vkattn/vkattn/deltanet"
 	"github.com/vkattn/vkattn/engine"
 	"github.com/vkattn/vkattn/internal/ops"
 	"github.com/vkattn/vkattn/paged"
@@ -27,6 +28,7 @@ type forward struct {
 	decodes     bool             // later steps are likely to have the same shape
 	trees       []attention.Tree // of self, or nil
 	plans       map[planKey]*attention.Plan
+	deltaPlans  map[*deltanet.Net]*deltanet.Plan
 }
 
 type planKey struct {

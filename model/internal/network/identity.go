@@ -72,6 +72,8 @@ func appendSettings(text []byte, stack *family.Stack) []byte {
 			if r := l.RoPE; r != nil {
 				text = fmt.Appendf(text, "rope %g %g %d %g\n", r.Freqs, r.LongFreqs, r.ShortContext, float32(r.Amplitude))
 			}
+		case family.DeltaNet:
+			text = fmt.Appendf(text, "delta net %d %d %d %d %t\n", l.KeyHeads, l.ValueHeads, l.KeyDim, l.ValueDim, l.Converted)
 		case family.FeedForward:
 			text = fmt.Appendf(text, "feed-forward %d\n", l.Activation)
 		}

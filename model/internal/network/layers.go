@@ -44,6 +44,8 @@ func (l *loader) stack(s *family.Stack, masking attention.Masking, encodedGains 
 			loaded.layers = append(loaded.layers, l.selfAttention(described, masking, cacheLayer))
 		case family.CrossAttention:
 			loaded.layers = append(loaded.layers, l.crossAttention(described, encodedGains, cacheLayer))
+		case family.DeltaNet:
+			loaded.layers = append(loaded.layers, l.deltaNet(described))
 		case family.FeedForward:
 			loaded.layers = append(loaded.layers, l.feedForward(described))
 		}
@@ -53,6 +55,7 @@ func (l *loader) stack(s *family.Stack, masking attention.Masking, encodedGains 
 
 type selfAttention struct {
 	qkv           *ops.Linear // only Q if it reads another layer's keys and values
+	gate          *ops.Linear // may be nil
 	out           closing
 	heads         family.Heads
 	headGains     headGains
@@ -73,6 +76,9 @@ func (l *loader) selfAttention(a family.SelfAttention, masking attention.Masking
 		projections = append(projections, projection{a.K, keys}, projection{a.V, keys})
 	}
 	s.qkv = l.linear(ops.Linear{Gains: l.gains(a.Norm)}, hidden, projections...)
+	if a.Gate.Module != "" {
+		s.gate = l.linear(ops.Linear{Gains: s.qkv.Gains}, hidden, projection{a.Gate, queries})
+	}
 	s.out = l.closing(a.Out, queries, a.After)
 	s.headGains = l.headGains(a)
 	s.keyBias = l.keyBias(a)
@@ -96,6 +102,9 @@ func (l *loader) selfAttention(a family.SelfAttention, masking attention.Masking
 
 func (s *selfAttention) widths() widths {
 	w := widths{wide: max(s.qkv.Rows, s.out.spareWidth()), mixed: s.out.Columns}
+	if s.gate != nil {
+		w.q = w.mixed
+	}
 	if !s.cached {
 		w.q, w.k, w.v = w.mixed, w.mixed, w.mixed
 	}
@@ -105,6 +114,9 @@ func (s *selfAttention) widths() widths {
 func (s *selfAttention) record(f *forward) {
 	qkv, mixed := f.rows(f.wide, s.qkv.Rows), f.rows(f.mixed, s.out.Columns)
 	f.Apply(s.qkv, f.hidden, qkv)
+	if s.gate != nil { // here it runs beside that product
+		f.Apply(s.gate, f.hidden, f.rows(f.q, s.gate.Rows))
+	}
 	s.headGains.record(f, qkv)
 	args := attention.Args{Out: mixed, InvFreqs: s.freqs(f.long), RelativeBias: s.relativeBias}
 	switch {
@@ -116,6 +128,9 @@ func (s *selfAttention) record(f *forward) {
 		args.Q, args.K, args.V = s.separate(f, qkv)
 	}
 	s.attention.Forward(f.Rec, f.plan(s.attention, f.self), args)
+	if s.gate != nil {
+		f.GateBySigmoid(mixed, f.rows(f.q, s.gate.Rows))
+	}
 	s.out.record(f, mixed, f.wide)
 }
 

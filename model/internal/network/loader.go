@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/vkattn/vkattn/attention"
+	"github.com/vkattn/vkattn/deltanet"
 	"github.com/vkattn/vkattn/engine"
 	"github.com/vkattn/vkattn/internal/codec"
 	"github.com/vkattn/vkattn/internal/family"
@@ -36,9 +37,12 @@ type loader struct {
 
 	tensors []*engine.Tensor // all that it made
 	sums    tensorSums
+
+	stateLayers int // so far
 	// What layers share.
 	tables         []loadedTable
 	relativeBiases map[string]*engine.Tensor
+	deltaNets      map[deltanet.Config]*deltanet.Net
 	attentions     map[attentionKind]*attention.Attention
 }
 
@@ -156,7 +160,7 @@ func (l *loader) matrices(columns int, projections []projection) []source.Tensor
 	for i, p := range projections {
 		stored[i] = l.find(p.Module+".weight", cmp.Or(p.Fused.Total, p.rows), columns)
 		if l.err == nil && p.Fused.Total != 0 {
-			stored[i] = source.Rows(stored[i], p.Fused.First, p.rows)
+			stored[i] = source.Rows(stored[i], p.Fused, p.rows)
 		}
 		switch {
 		case l.err != nil || l.Quantize == 0:
@@ -216,14 +220,14 @@ func (l *loader) biases(f fusion) *engine.Tensor {
 	stored := make([][]float32, len(f.projections))
 	for i, p := range f.projections {
 		if p.Bias {
-			stored[i] = l.finiteFloats(p.Module+".bias", p.rows)
+			stored[i] = l.finiteFloats(p.Module+".bias", cmp.Or(p.Fused.Total, p.rows))
 		}
 	}
 	biases := make([]float32, f.rows())
 	for row := range biases {
 		index, at, _ := f.locate(row)
 		if stored[index] != nil {
-			biases[row] = stored[index][at]
+			biases[row] = stored[index][f.projections[index].Fused.Row(at)]
 		}
 	}
 	return l.upload(biases, len(biases))

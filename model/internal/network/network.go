@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 
 	"github.com/vkattn/vkattn/attention"
+	"github.com/vkattn/vkattn/deltanet"
 	"github.com/vkattn/vkattn/engine"
 	"github.com/vkattn/vkattn/internal/codec"
 	"github.com/vkattn/vkattn/internal/family"
@@ -30,6 +31,7 @@ type Network struct {
 	unused           error // describes the stored tensors that the diagram leaves out, if there are any
 	kernels          *ops.Chooser
 	attentions       []*attention.Attention
+	deltaNets        map[deltanet.Config]*deltanet.Net
 	encoder, decoder *stack // the encoder may be nil
 	output           *ops.Linear
 	shortContext     int // as in [family.RoPE], or 0 if the frequencies never change
@@ -70,6 +72,7 @@ func Load(ctx context.Context, dev *engine.Device, src source.Source, o Options)
 		return &loader{
 			Options: o, ctx: ctx, checkpoint: newCheckpoint(weights, diagram, config.Name()), uploader: ops.Uploader{Device: dev},
 			sums: tensorSums{}, relativeBiases: map[string]*engine.Tensor{}, attentions: map[attentionKind]*attention.Attention{},
+			deltaNets: map[deltanet.Config]*deltanet.Net{},
 		}
 	}
 	sizer, outline := newLoader(), &Network{Diagram: diagram, Device: dev}
@@ -115,6 +118,7 @@ func (n *Network) load(l *loader) {
 		}
 	}
 	n.tensors, n.attentions = l.tensors, slices.Collect(maps.Values(l.attentions))
+	n.deltaNets = l.deltaNets
 	n.WeightBytes, n.WeightElements = l.bytes, l.elements
 }
 
@@ -126,6 +130,9 @@ func (n *Network) Warning() error {
 		if !slices.ContainsFunc(warnings, func(other error) bool { return fmt.Sprint(other) == fmt.Sprint(warning) }) {
 			warnings = append(warnings, warning)
 		}
+	}
+	for _, net := range n.deltaNets {
+		warnings = append(warnings, net.Warning())
 	}
 	return errors.Join(warnings...)
 }
