@@ -11,7 +11,7 @@ const (
 	slotBytes = 4
 	moveWidth = 64
 	// mostHeldOctets bounds what a lane holds of a vector while it is fitted, and so the time to compile.
-	mostHeldOctets = 8
+	mostHeldOctets = 4
 )
 
 // Rotary is a rotary embedding as glsl/shared/rope.glsl sees it. The zero value is none.

@@ -42,9 +42,6 @@ func checkCases() []checkCase {
 			},
 			Sequences: mixed, Type: engine.E4M3, BlockSize: 16, Sinks: true, LSE: true,
 		}},
-		{"int8 keys less a centre, int4 values", trial.Case{
-			Config: plain, Sequences: mixed, Type: engine.KeysAndValues(engine.Int8, engine.Int4), Centred: true, LSE: true,
-		}},
 		{"bf16 with mask, bias and odd sizes", trial.Case{
 			Config:    attention.Config{QHeads: 2, HeadDim: 21, ValueDim: 13, Masking: attention.NoMasking},
 			Sequences: mixed, Type: engine.BF16, Input: engine.BF16, Output: engine.BF16, Layout: paged.HDN, BlockSize: 5,
@@ -55,6 +52,9 @@ func checkCases() []checkCase {
 		}},
 		{"f32 decode, deterministic", trial.Case{
 			Config: attention.Config{QHeads: 2, HeadDim: 256, Deterministic: true}, Sequences: decode, Type: engine.F32,
+		}},
+		{"int8 keys less a centre, int4 values", trial.Case{
+			Config: plain, Sequences: mixed, Type: engine.KeysAndValues(engine.Int8, engine.Int4), Centred: true, LSE: true,
 		}},
 	}
 }

@@ -66,7 +66,7 @@ func TestWrongUsage(t *testing.T) {
 		"run -- a --json":                    "want one FILE",
 		"run a --colour":                     "not defined: --colour",
 		"run a --kv":                         "needs an argument: --kv",
-		"run a --kv i32":                     "want f32, f16, bf16, e4m3 or e5m2",
+		"run a --kv i32":                     "want f32, f16, bf16, e4m3, e5m2, int8 or int4",
 		"run a --causal false":               "write --causal=false",
 		"run a --chunk 0":                    "from 1 to",
 		"run a --chunk 2 --causal=false":     "needs a causal run",
