@@ -4,7 +4,7 @@
 //
 // Stored words go from memory straight into right operands. A dot product does not care
 // in which order its terms come, so a lane loads whole quads, and the queries and the
-// outputs follow that order. Keys and values are each fetched a burst ahead.
+// outputs follow that order. All of a burst's loads are in flight together.
 // Reference: Attend in internal/reference.
 // Variants: ADDRESS
 #version 450
@@ -19,8 +19,11 @@ const uint KEY_LOAD = PAIRED ? 16 : 8, VALUE_LOAD = 8 * VALUE_OCTETS_A_LOAD; // 
 const uint KEY_PARTS = LANE_KEYS * 8 / DEPTH, KEY_LOADS = LANE_KEYS * 8 / KEY_LOAD, VALUE_LOADS = VALUE_PARTS * HELD_COLUMNS / VALUE_LOAD;
 const uint TEAM_KEYS = BURST / SUBGROUP_TEAMS;
 
-Left queryParts[KEY_PARTS];
 uvec4 fetchedKeys[TEAM_KEYS][KEY_LOADS], fetchedValues[OWNED][VALUE_LOADS];
+
+// The queries wait in shared memory, which leaves the registers to loads in flight.
+const uint QUERY_LINE = KEY_PARTS * K / 8 + 1;
+shared uvec4 queryTile[M * QUERY_LINE];
 
 // Each crew hands over, for each row, its sums and then its peak, total and weighted offsets.
 const uint STATE_AT = VALUE_PARTS * N / 4, HANDED_LINE = STATE_AT + 1;
@@ -28,31 +31,27 @@ shared vec4 handed[CREWS * TILE_ROWS * HANDED_LINE];
 
 uint handedLine(uint crew, uint r) { return (crew * TILE_ROWS + across(r)) * HANDED_LINE; }
 
-void placeQueries() {
-    UNROLLED(k, KEY_PARTS) UNROLLED(r, ROWS) UNROLLED(d, DEPTH) {
-        uint x = pairedElement(KEY_CODEC, k * DEPTH + d);
-        setHalves(queryParts[k], r, d, queries[r][x / 8][x / 4 % 2][x % 4]);
+void stageQueries() {
+    if (gl_SubgroupID == 0) UNROLLED(k, KEY_PARTS) {
+        Left part;
+        UNROLLED(r, ROWS) UNROLLED(d, DEPTH) {
+            uint x = pairedElement(KEY_CODEC, k * DEPTH + d);
+            setHalves(part, r, d, queries[r][x / 8][x / 4 % 2][x % 4]);
+        }
+        coopMatStore(part, queryTile, k * K / 8, QUERY_LINE, ROW_MAJOR);
     }
+    barrier();
 }
 
-void fetchKeyBurst(Block whole, int first) {
+void fetchBurst() {
     UNROLLED(s, TEAM_KEYS) UNROLLED(q, KEY_LOADS) {
-        int key = first + int(across(s));
-        fetchedKeys[s][q] = keyCodes(blockFor(whole, key), key, q * TEAM + teamLane(), KEY_LOAD / 8);
+        int key = keyAt(across(s));
+        fetchedKeys[s][q] = keyCodes(blockInBurst(key), key, q * TEAM + teamLane(), KEY_LOAD / 8);
     }
-}
-
-void fetchScales(Block whole, int first) {
-    if (SCALES == DYNAMIC_SCALES) UNROLLED(i, OWNED) {
-        int key = first + int(ownKey(i));
-        ownScales[i] = storedScales(blockFor(whole, key), key);
-    }
-}
-
-void fetchValueBurst(Block whole, int first) {
-    UNROLLED(i, OWNED) UNROLLED(q, VALUE_LOADS) {
-        int key = first + int(ownKey(i));
-        fetchedValues[i][q] = valueCodes(blockFor(whole, key), key, across(q), VALUE_LOAD / 8);
+    UNROLLED(i, OWNED) {
+        int key = keyAt(ownKey(i));
+        if (SCALES == DYNAMIC_SCALES) ownScales[i] = storedScales(blockInBurst(key), key);
+        UNROLLED(q, VALUE_LOADS) fetchedValues[i][q] = valueCodes(blockInBurst(key), key, across(q), VALUE_LOAD / 8);
     }
 }
 
@@ -65,7 +64,9 @@ void multiplyKeyBurst() {
                 uint x = k * DEPTH + d;
                 keys[inColumn(c, d)] = unpackFloat2x16(pairAt(KEY_CODEC, fetchedKeys[n * HELD_COLUMNS + c][x / KEY_LOAD], x % KEY_LOAD / 2))[x % 2];
             }
-            products = coopMatMulAdd(queryParts[k], keys, products);
+            Left part;
+            coopMatLoad(part, queryTile, k * K / 8, QUERY_LINE, ROW_MAJOR);
+            products = coopMatMulAdd(part, keys, products);
         }
         takeScores(n, products);
     }
@@ -91,21 +92,17 @@ void addValueBurst() {
     }
 }
 
-// attendBursts needs the first burst fetched. It tests last, as FOR_EACH_BURST does.
-// What the last pass fetches lies past the end, and so repeats the last key.
-void attendBursts(int first, Block block) {
-    const int STRIDE = int(CREWS * BURST);
-    Block next = blockOf(first + STRIDE);
+// attendBursts needs keys. It tests last, as FOR_EACH_BURST does.
+void attendBursts(int first) {
+    Block next = blockOf(first);
     [[dont_unroll]] do {
-        burstFirst = first, burstBlock = block;
-        first += STRIDE;
-        block = next, next = blockOf(first + STRIDE);
+        burstFirst = first, burstBlock = next;
+        first += int(CREWS * BURST);
+        fetchBurst();
+        next = blockOf(first);
         multiplyKeyBurst();
-        fetchKeyBurst(block, first);
         weighBurst();
-        fetchScales(block, first);
         addValueBurst();
-        fetchValueBurst(block, first);
     } while (first < keysEnd);
 }
 
@@ -139,18 +136,11 @@ void mergeCrews() {
 void main() {
     if (!beginTile(TILE_ROWS, subgroupTeam() * ROWS, true)) return;
     vec2 gains = headScales();
-    int first = (keysBegin & -int(BURST_IN_ONE_BLOCK ? BURST : 1)) + int(gl_SubgroupID * BURST);
-    bool hasKeys = max(first, keysBegin) < keysEnd;
-    Block block;
-    if (hasKeys) {
-        block = blockOf(first);
-        fetchKeyBurst(block, first);
-        fetchScales(block, first);
-        fetchValueBurst(block, first);
-    }
     beginRows(gains.x);
-    placeQueries();
-    if (hasKeys) attendBursts(first, block);
+    stageQueries();
+    uint crew = subgroupShuffle(gl_SubgroupID, 0); // for the reason of uniformGroup
+    int first = (keysBegin & -int(BURST_IN_ONE_BLOCK ? BURST : 1)) + int(crew * BURST);
+    if (max(first, keysBegin) < keysEnd) attendBursts(first);
     addOwnKeys();
     handOver();
     barrier();

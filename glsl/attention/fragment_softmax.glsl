@@ -33,11 +33,6 @@ int plainBegin, plainEnd; // keys that all of the subgroup's rows see
 uint ownKey(uint i) { return along(i); }
 vec4 burstScales(int key) { return UNSCALED; }
 
-Block blockFor(Block whole, int key) {
-    if (BURST_IN_ONE_BLOCK) return whole;
-    return blockOf(key);
-}
-
 // unitOf returns the power of two at or below a magnitude, well within f32's normal numbers.
 float unitOf(float magnitude) { return uintBitsToFloat(clamp(floatBitsToUint(magnitude) & INFINITY_BITS, 17u << 23, 252u << 23)); }
 float inverseOf(float power) { return uintBitsToFloat((254u << 23) - floatBitsToUint(power)); }

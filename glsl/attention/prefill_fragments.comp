@@ -17,15 +17,17 @@
 // whole matrices, and each line by one quad more, which spreads a column over the banks.
 const uint KEY_PARTS = CEIL_DIV(KEY_DIM, K), KEY_QUADS = KEY_PARTS * K / 8, VALUE_QUADS = VALUE_PARTS * N / 8;
 const uint KEY_LINE = KEY_QUADS + 1, VALUE_LINE = VALUE_QUADS + 1, VALUES_AT = BURST * KEY_LINE, TILE_ROWS = TEAMS * ROWS;
+// Registers hold the first 128 elements of a query. The rest stay in lines of their own.
+const uint HELD_QUADS = KEY_QUADS < 16 ? KEY_QUADS : 16, HELD_PARTS = HELD_QUADS * 8 / K, REST_LINE = KEY_QUADS > 16 ? KEY_QUADS - 15 : 0;
 // Outputs return an octet for each lane at a time.
-const uint RETURNED = 8 * TEAM, RETURN_LINE = RETURNED / 4 + 1, ROW_LINE = KEY_LINE > RETURN_LINE ? KEY_LINE : RETURN_LINE;
-const uint TILE_QUADS = VALUES_AT + BURST * VALUE_LINE;
+const uint RETURNED = 8 * TEAM, ROW_LINE = (HELD_QUADS > RETURNED / 4 ? HELD_QUADS : RETURNED / 4) + 1;
+const uint TILE_QUADS = VALUES_AT + BURST * VALUE_LINE, REST_AT = TILE_QUADS > TILE_ROWS * ROW_LINE ? TILE_QUADS : TILE_ROWS * ROW_LINE;
 
-// First the queries, then each burst's keys and values, and last the outputs.
-shared uvec4 operands[TILE_QUADS > TILE_ROWS * ROW_LINE ? TILE_QUADS : TILE_ROWS * ROW_LINE];
+// Up to REST_AT, first the queries, then each burst's keys and values, and last the outputs.
+shared uvec4 operands[REST_AT + TILE_ROWS * REST_LINE];
 shared uvec2 stagedScales[SCALES == DYNAMIC_SCALES ? BURST : 1];
 
-Left queryParts[KEY_PARTS];
+Left queryParts[HELD_PARTS];
 
 uint rowLine(uint r) { return (gl_SubgroupID * M + across(r)) * ROW_LINE; }
 
@@ -34,10 +36,11 @@ void stageQueries() {
     UNROLLED(r, ROWS) UNROLLED(o, CEIL_DIV(KEY_QUADS, TEAM)) {
         Octet q = queries[r][min(o, LANE_KEYS - 1)], ordered;
         UNROLLED(x, 8) ordered[x / 4][x % 4] = o < LANE_KEYS ? q[pairedElement(KEY_PAIRS, x) / 4][pairedElement(KEY_PAIRS, x) % 4] : 0;
-        if (laneOctet(o) < KEY_QUADS) operands[rowLine(r) + laneOctet(o)] = halvesWithin(ordered);
+        uint line = o * TEAM < HELD_QUADS ? rowLine(r) : REST_AT + (gl_SubgroupID * M + across(r)) * REST_LINE - HELD_QUADS;
+        if (laneOctet(o) < KEY_QUADS) operands[line + laneOctet(o)] = halvesWithin(ordered);
     }
     shareInSubgroup();
-    UNROLLED(k, KEY_PARTS) coopMatLoad(queryParts[k], operands, gl_SubgroupID * M * ROW_LINE + k * K / 8, ROW_LINE, ROW_MAJOR);
+    UNROLLED(k, HELD_PARTS) coopMatLoad(queryParts[k], operands, gl_SubgroupID * M * ROW_LINE + k * K / 8, ROW_LINE, ROW_MAJOR);
 }
 
 // A lane's shares of a tile are octets, still in pairs of codes. Spare lanes repeat
@@ -48,6 +51,11 @@ uvec2 scaleShares[CEIL_DIV(BURST, WIDTH)];
 
 uint share(uint i, uint quads) { return (i + 1) * WIDTH <= BURST * quads ? i * WIDTH + laneIndex() : min(i * WIDTH + laneIndex(), BURST * quads - 1); }
 bool ownsShare(uint i, uint quads) { return (i + 1) * WIDTH <= BURST * quads || i * WIDTH + laneIndex() < BURST * quads; }
+
+Block blockFor(Block whole, int key) {
+    if (BURST_IN_ONE_BLOCK) return whole;
+    return blockOf(key);
+}
 
 void fetchKeyTile(Block whole, int first) {
     UNROLLED(i, CEIL_DIV(BURST * KEY_QUADS, WIDTH)) {
@@ -85,10 +93,14 @@ void stageKeyTile() {
 void multiplyKeyTile() {
     Sums products[BURST / N];
     UNROLLED(n, BURST / N) products[n] = Sums(0);
-    UNROLLED(k, KEY_PARTS) UNROLLED(n, BURST / N) {
-        Right keys;
-        coopMatLoad(keys, operands, n * N * KEY_LINE + k * K / 8, KEY_LINE, COLUMN_MAJOR);
-        products[n] = coopMatMulAdd(queryParts[k], keys, products[n]);
+    UNROLLED(k, KEY_PARTS) {
+        Left part = queryParts[min(k, HELD_PARTS - 1)];
+        if (k >= HELD_PARTS) coopMatLoad(part, operands, REST_AT + gl_SubgroupID * M * REST_LINE + k * K / 8 - HELD_QUADS, REST_LINE, ROW_MAJOR);
+        UNROLLED(n, BURST / N) {
+            Right keys;
+            coopMatLoad(keys, operands, n * N * KEY_LINE + k * K / 8, KEY_LINE, COLUMN_MAJOR);
+            products[n] = coopMatMulAdd(part, keys, products[n]);
+        }
     }
     if (SCALES == DYNAMIC_SCALES) UNROLLED(i, OWNED) ownScales[i] = stagedScales[ownKey(i)];
     UNROLLED(n, BURST / N) takeScores(n, products[n]);
@@ -107,7 +119,10 @@ void addValueTile() {
 
 // attendTiles needs keys. It tests last, as FOR_EACH_BURST does. The keys that the
 // last pass fetches lie past the end, and so repeat the last one.
-void attendTiles(int first, Block next) {
+void attendTiles() {
+    int first = keysBegin & -int(BURST_IN_ONE_BLOCK ? BURST : 1);
+    Block next = blockOf(first);
+    fetchKeyTile(next, first);
     barrier(); // the queries have left the tile
     stageKeyTile();
     barrier();
@@ -145,15 +160,9 @@ void returnOutputs() {
 void main() {
     if (!beginTile(TILE_ROWS, teamIndex() * ROWS, false)) return;
     vec2 gains = headScales();
-    int first = keysBegin & -int(BURST_IN_ONE_BLOCK ? BURST : 1);
-    Block block;
-    if (keysBegin < keysEnd) {
-        block = blockOf(first);
-        fetchKeyTile(block, first);
-    }
     beginRows(gains.x);
     stageQueries();
-    if (keysBegin < keysEnd) attendTiles(first, block);
+    if (keysBegin < keysEnd) attendTiles();
     returnOutputs();
     endBursts();
     storeRows(gains.y);

@@ -128,11 +128,13 @@ void main() {
         else buffered = BUFFER - buffered;
     } while (first < octets);
 
-    UNROLLED(m, DOWN) {
+    // Registers cannot be indexed, so the sums move up a row of matrices at each turn.
+    [[dont_unroll]] for (uint turn = 0; turn < DOWN; turn++) {
         barrier(); // other subgroups may still be reading where the sums go
         uint line = slice() * SUM_LINES + tokenShare() * M;
-        UNROLLED(n, ACROSS) coopMatStore(totals[m][n], tiles, line * SUM_LINE + (rowShare() * ACROSS + n) * N / 4, SUM_LINE, ROW_MAJOR);
+        UNROLLED(n, ACROSS) coopMatStore(totals[0][n], tiles, line * SUM_LINE + (rowShare() * ACROSS + n) * N / 4, SUM_LINE, ROW_MAJOR);
         barrier();
-        finishLines(firstToken + m * SUM_LINES);
+        finishLines(firstToken + turn * SUM_LINES);
+        UNROLLED(m, DOWN - 1) UNROLLED(n, ACROSS) totals[m][n] = totals[m + 1][n];
     }
 }

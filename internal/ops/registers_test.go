@@ -83,16 +83,6 @@ func TestKernelsFitTheirRegisters(t *testing.T) {
 		linear(gateAndUp, c, 4096, most)
 		fits(", "+c.String(), lookUp{c}.spec(tiling))
 	}
-	for _, c := range []codec.Codec{codec.BF16, codec.Q4_K, codec.Q6_K} {
-		f := stepFusions[gateAndUp].fusionSpec
-		f.Codec = c
-		for _, tokens := range []int{32, 128} { // matrices have smaller tiles for these
-			if s, ok := (product{f, tokens, 4096}).spec(tiling).(matrixSpec); ok {
-				fits(fmt.Sprintf(", %d tokens, %v", tokens, c), s)
-				enginetest.FitsRegisters(t, dev, s.narrow(kernel.Profile(dev)))
-			}
-		}
-	}
 	fits("", headNorm{}.spec(tiling))
 	fits("", addNorm{}.spec(tiling))
 	fits("", softCap{}.spec(tiling))
@@ -106,6 +96,22 @@ func TestSamplingKernelsFitTheirRegisters(t *testing.T) {
 		pipeline, err := s.pipeline(dev)
 		require.NoError(t, err)
 		enginetest.PipelineFits(t, dev, s.Module().Name, pipeline)
+	}
+}
+
+// The matrices have three tiles, by the number of tokens.
+func TestTilesOnMatricesFitTheirRegisters(t *testing.T) {
+	dev := enginetest.Compiler(t)
+	for _, c := range []codec.Codec{codec.F16, codec.BF16, codec.Q8_0, codec.Q4_K, codec.Q6_K, codec.MXFP4} {
+		f := fusionSpec{weightsSpec: weightsSpec{Codec: c}, Norm: true, Activation: SiLU, Gated: true}
+		for _, tokens := range []int{32, 128, 512} {
+			o := product{fusion: f, tokens: tokens, columns: 4096}
+			if s, ok := o.spec(chipTiling(dev)).(matrixSpec); ok {
+				t.Log(c, tokens)
+				enginetest.FitsRegisters(t, dev, s)
+				enginetest.FitsRegisters(t, dev, s.narrow(kernel.Profile(dev)))
+			}
+		}
 	}
 }
 

@@ -8,7 +8,8 @@ func SpilledBytes(statistics map[string]int64) (bytes int64, known bool) {
 	for _, name := range []string{
 		"Scratch size",           // Mesa, for AMD
 		"Scratch Memory Size",    // Mesa, for Intel
-		"SLM Size",               // Mesa, for NVIDIA
+		"SLM Size",               // Mesa 25, for NVIDIA
+		"SLM size",               // Mesa 26
 		"scratchMemUsageInBytes", // AMD's own driver
 	} {
 		if bytes, known = statistics[name]; known {

@@ -46,13 +46,17 @@ install_mesa25() {
   unpack_packages "$1"
 }
 
+install_nvk() { fetch_nvk "$1" trixie; }
+install_nvk26() { fetch_nvk "$1" trixie-backports; }
+
 # Debian 13's drivers need its C library, so $1/start runs a binary under that release's
-# dynamic loader, with Mesa's stand-in for the kernel driver preloaded.
-install_nvk() {
+# dynamic loader, with Mesa's stand-in for the kernel driver preloaded. Mesa comes from the suite $2.
+fetch_nvk() {
   local libraries=$1/usr/lib/x86_64-linux-gnu
   [ "$(uname -m)" = x86_64 ] || die "The nvk drivers are set up for x86-64 only."
   apt_install mesa-vulkan-drivers # for the libraries that both releases share
-  apt_fetch "$1" deb trixie download mesa-vulkan-drivers mesa-drm-shim libc6 libstdc++6 libgcc-s1 libdrm2 libwayland-client0
+  apt_fetch "$1" deb "$2" download mesa-vulkan-drivers mesa-drm-shim
+  apt_fetch "$1" deb trixie download libc6 libstdc++6 libgcc-s1 libdrm2 libwayland-client0 libdisplay-info2
   unpack_packages "$1"
   sed "s|\"libvulkan_nouveau|\"$libraries/libvulkan_nouveau|" "$1"/usr/share/vulkan/icd.d/nouveau_icd*.json >"$1/nouveau_icd.json"
   printf '#!/usr/bin/env bash\nexec %q --library-path %q --preload %q "$@"\n' \

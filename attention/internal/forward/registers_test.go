@@ -40,14 +40,18 @@ func kernelsFor(t *testing.T, dev *engine.Device, dim, group int, cache codec.Co
 }
 
 // TestKernelsFitTheirRegisters compiles what a chip would get, and runs nothing. -v prints the figures.
-func TestKernelsFitTheirRegisters(t *testing.T) {
+func TestKernelsFitTheirRegisters(t *testing.T) { forEachLayer(t, compileKernels) }
+
+func TestKernelsOnMatricesFitTheirRegisters(t *testing.T) { forEachLayer(t, compileOnMatrices) }
+
+func forEachLayer(t *testing.T, compile func(*testing.T, *engine.Device, Kernels)) {
 	dev := enginetest.Compiler(t)
 	for _, dim := range []int{64, 128, 256} {
 		for _, cache := range []codec.Codec{codec.F16, codec.E4M3, codec.Int8, codec.Int4} {
 			run := func(name string, group int, model bool) {
 				t.Run(fmt.Sprintf("head size %d, %v, %s", dim, cache, name), func(t *testing.T) {
 					t.Parallel()
-					compileKernels(t, dev, kernelsFor(t, dev, dim, group, cache, model))
+					compile(t, dev, kernelsFor(t, dev, dim, group, cache, model))
 				})
 			}
 			for _, group := range []int{1, 4, 7} {
@@ -89,9 +93,6 @@ func compileKernels(t *testing.T, dev *engine.Device, k Kernels) {
 		assert.LessOrEqual(t, decode["Number of GPRs"], int64(136+extra*g.Decode.Rows), "decode")
 		assert.LessOrEqual(t, prefill["Number of GPRs"], int64(203+extra*g.Prefill.Rows), "prefill")
 	}
-	if g.HasMatrices() {
-		enginetest.FitsRegisters(t, dev, k.matrix())
-	}
 	if g.Heads.Group() != 4 {
 		return
 	}
@@ -101,5 +102,27 @@ func compileKernels(t *testing.T, dev *engine.Device, k Kernels) {
 	}
 	if k.Spec.Addresses = dev.Info().Features.Addresses; k.Spec.Addresses {
 		enginetest.FitsRegisters(t, dev, k.decode())
+	}
+}
+
+// compileOnMatrices takes an NVIDIA chip's fragments to be those of the named card, since no probe can run.
+func compileOnMatrices(t *testing.T, dev *engine.Device, k Kernels) {
+	if !k.Geometry.HasMatrices() {
+		return
+	}
+	if dev.Info().VendorID != profile.NVIDIA {
+		enginetest.FitsRegisters(t, dev, k.matrix())
+		return
+	}
+	p, s := *kernel.Profile(dev), geometry.Settings{MatrixDecode: geometry.Yes}
+	p.Matrices.Fragments = profile.Named("rtx4090").Matrices.Fragments
+	g, err := geometry.New(&p, k.Geometry.Heads, s)
+	require.NoError(t, err)
+	k.Geometry = &g
+	enginetest.FitsRegisters(t, dev, k.fragments(geometry.Prefill))
+	k.Geometry, err = g.WithMatrixDecode(&p, s)
+	require.NoError(t, err)
+	if k.Geometry != nil {
+		enginetest.FitsRegisters(t, dev, k.fragments(geometry.Decode))
 	}
 }

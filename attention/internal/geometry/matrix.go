@@ -83,6 +83,8 @@ func (g *Geometry) addMatrices(p *profile.Profile, s Settings) error {
 	switch head := max(g.Heads.KeyDim, g.Heads.ValueDim); {
 	case s.MatrixBurst == 0 && m.Emulated:
 		bursts[0] = max(shortBurst/2, m.Shape.N, m.Shape.K, 8*m.Lanes/m.Shape.M)
+	case head > m.LongBurstHead && m.Fragments.Known(): // sums take most registers, and queries most shared memory
+		bursts[0] = max(shortBurst/2, m.Shape.N)
 	case s.MatrixBurst == longBurst, s.MatrixBurst == 0 && head <= m.LongBurstHead:
 		bursts = []int{longBurst, shortBurst}
 	}

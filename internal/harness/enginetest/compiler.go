@@ -1,6 +1,7 @@
 package enginetest
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -51,15 +52,19 @@ func PipelineFits(t testing.TB, dev *engine.Device, name string, pipeline *engin
 	t.Helper()
 	statistics, err := pipeline.Statistics()
 	require.NoError(t, err)
+	folded := map[string]int64{} // releases of Mesa differ in case
+	for key, value := range statistics {
+		folded[strings.ToLower(key)] = value
+	}
 	for _, key := range waste[dev.Info().VendorID] {
-		require.Contains(t, statistics, key)
-		assert.Zero(t, statistics[key], "%s: %s", name, key)
+		require.Contains(t, folded, strings.ToLower(key))
+		assert.Zero(t, folded[strings.ToLower(key)], "%s: %s", name, key)
 	}
 	_, known := profile.SpilledBytes(statistics)
 	assert.True(t, known, "a spill would go unseen at run time: %v", statistics)
 	main := map[string]int64{}
 	for _, key := range figures[dev.Info().VendorID] {
-		main[key] = statistics[key]
+		main[key] = folded[strings.ToLower(key)]
 	}
 	t.Log(name, main)
 	return statistics
