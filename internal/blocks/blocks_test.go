@@ -331,3 +331,21 @@ func BenchmarkBeamStep(b *testing.B) {
 	}
 	b.ReportMetric(float64(peak)/(prompt/size), "blocks/prompt-block")
 }
+
+// After a drop, the owners of a block may have it at different places, so the longest may have least of it.
+func TestTheHeirOverwritesNoOwnersTokens(t *testing.T) {
+	m := manager(t, 4, Group{Blocks: 8})
+	longer := filled(t, m, 11)
+	fuller := fork(t, longer)
+	require.NoError(t, longer.Truncate(9))
+	d, err := fuller.BeginDrop(0, 4, Neither)
+	require.NoError(t, err)
+	d.Commit()
+	kept := []int32{fuller.Slot(0, 4), fuller.Slot(0, 5), fuller.Slot(0, 6)}
+	require.Equal(t, kept[0], longer.Slot(0, 8))
+
+	var s Step
+	require.NoError(t, s.Begin(m, []Request{{Seq: longer, Tokens: 1}, {Seq: fuller, Tokens: 1}}))
+	assert.NotContains(t, kept, longer.Slot(0, 9), "Abort gives those slots back")
+	assert.Len(t, s.Copies(0), 1)
+}

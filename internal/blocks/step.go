@@ -120,7 +120,8 @@ func (m *Manager) contested(group int, r Request) *block {
 	return nil
 }
 
-// elect counts the writers of each contested block and names its heir.
+// elect counts the writers of each contested block and names its heir. That need not be
+// the longest of them: a drop moves blocks to earlier places in one owner's table.
 func (m *Manager) elect(group int, requests []Request) {
 	for _, r := range requests {
 		if b := m.contested(group, r); b != nil {
@@ -129,7 +130,7 @@ func (m *Manager) elect(group int, requests []Request) {
 	}
 	for i, r := range requests {
 		if b := m.contested(group, r); b != nil {
-			if b.writers == 0 || r.Seq.length >= requests[b.heir].Seq.length {
+			if b.writers == 0 || r.Seq.length%m.blockSize >= requests[b.heir].Seq.length%m.blockSize {
 				b.heir = int32(i)
 			}
 			b.writers++
