@@ -80,10 +80,10 @@ func (c *Cache) allocate() error {
 	if err == nil {
 		err = c.allocateStates()
 	}
-	if err != nil || c.config.HostBytes == 0 {
-		return translate(err)
+	if err == nil && c.config.HostBytes > 0 {
+		c.openHostTier()
 	}
-	return c.openHostTier()
+	return translate(err)
 }
 
 func (c *Cache) usable() error {

@@ -168,7 +168,7 @@ func (c Config) resolve() (Config, error) {
 	if err := c.resolveStates(); err != nil {
 		return c, err
 	}
-	if err := c.sizePools(); err != nil {
+	if err := cmp.Or(c.sizePools(), c.checkHostBytes()); err != nil {
 		return c, err
 	}
 	groups, _ := c.groups()

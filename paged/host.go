@@ -22,24 +22,28 @@ type hostTier struct {
 	blockBytes []int64 // per group, and then of a state if there are any
 }
 
-func (c *Cache) openHostTier() error {
+// checkHostBytes needs the layers and the states resolved.
+func (c Config) checkHostBytes() error {
+	least := c.stateBytes()
+	for _, layer := range c.storing() {
+		least += c.format(layer).BlockBytes()
+	}
+	if c.HostBytes != 0 && c.HostBytes < least {
+		return invalid("HostBytes is %d, and one block of all layers takes %d", c.HostBytes, least)
+	}
+	return nil
+}
+
+func (c *Cache) openHostTier() {
 	h := &hostTier{blockBytes: make([]int64, len(c.groups))}
-	var least int64
 	for _, layer := range c.storing {
-		bytes := c.stores[layer].Format().BlockBytes()
-		h.blockBytes[c.groupOf[layer]] += bytes
-		least += bytes
+		h.blockBytes[c.groupOf[layer]] += c.stores[layer].Format().BlockBytes()
 	}
 	if len(c.states) > 0 {
 		h.blockBytes = append(h.blockBytes, c.config.stateBytes())
-		least += c.config.stateBytes()
-	}
-	if c.config.HostBytes < least {
-		return invalid("HostBytes is %d, and one block of all layers takes %d", c.config.HostBytes, least)
 	}
 	c.manager.KeepEvicted(c.config.HostBytes, h.blockBytes)
 	h.spill, c.host = c.dev.Record(), h
-	return nil
 }
 
 func (h *hostTier) close() error {

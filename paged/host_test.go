@@ -107,6 +107,8 @@ func TestAHostTierHoldsAtLeastABlock(t *testing.T) {
 		_, err := paged.New(enginetest.Device(t), config)
 		require.ErrorIs(t, err, engine.ErrInvalid)
 		assert.ErrorContains(t, err, "one block of all layers takes 512")
+		_, _, err = config.Size()
+		assert.ErrorContains(t, err, "one block of all layers takes 512")
 	}
 }
 
