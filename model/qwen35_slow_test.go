@@ -4,7 +4,6 @@ package model_test
 
 import (
 	"bytes"
-	"math"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -13,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/vkattn/vkattn/attention"
+	"github.com/vkattn/vkattn/engine"
 	"github.com/vkattn/vkattn/internal/harness/enginetest"
 	"github.com/vkattn/vkattn/model"
 )
@@ -42,17 +42,16 @@ func TestQwen35MatchesTransformersInEverySearch(t *testing.T) {
 }
 
 func TestQwen35QuantizedAndInHalfPrecision(t *testing.T) {
-	e := readExamples(t, filepath.Join(qwen35, "expected.json"))[3]
-	m, err := model.Load(t.Context(), enginetest.Device(t), qwen35, model.Options{Quantize: model.Q8_0, Precision: attention.Half})
-	require.NoError(t, err)
-	t.Cleanup(func() { assert.NoError(t, m.Close()) })
-	scores, err := newGenerator(t, m, model.GeneratorConfig{}).Score(t.Context(), e.Prompt)
-	require.NoError(t, err)
-	var meanError float64
-	for i, score := range scores {
-		meanError += math.Abs(score-e.Scores[i]) / float64(len(scores))
+	check := func(options model.Options, cache engine.DType, e example, tolerance float64) {
+		m, err := model.Load(t.Context(), enginetest.Device(t), qwen35, options)
+		require.NoError(t, err)
+		t.Cleanup(func() { assert.NoError(t, m.Close()) })
+		scores, err := newGenerator(t, m, model.GeneratorConfig{CacheType: cache, BlockSize: 4}).Score(t.Context(), e.Prompt)
+		require.NoError(t, err)
+		assert.InDeltaSlice(t, e.Scores, scores, tolerance)
 	}
-	assert.Less(t, meanError, 0.1, "the scores themselves spread by about 2")
+	check(model.Options{Quantize: model.Q8_0}, engine.F32, readExamples(t, filepath.Join(qwen35, "q8_0.json"))[0], 1e-3)
+	check(model.Options{Precision: attention.Half}, engine.F16, readExamples(t, filepath.Join(qwen35, "expected.json"))[3], 0.1)
 }
 
 // Where a state cannot go back, the conversation computes again from a snapshot.

@@ -2,7 +2,8 @@
 
 Usage: python tools/make_qwen35_models.py
 
-The folders are as those of make_gemma_phi_models.py. The text model also gets model.gguf, of the very same weights.
+The folders are as those of make_gemma_phi_models.py. The text model also gets model.gguf, of the very same weights,
+and q8_0.json, with the scores of those weights once they are quantized.
 """
 
 import json
@@ -118,6 +119,17 @@ def write_gguf(folder: Path, config: Any) -> None:
     out.close()
 
 
+def quantized_scores(folder: Path, prompt: list[int]) -> dict[str, Any]:
+    """Return transformers' scores with every matrix rounded to Q8_0."""
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    kind, ids = gguf.GGMLQuantizationType.Q8_0, torch.tensor([prompt])
+    for parameter in model.parameters():
+        if parameter.dim() == 2:
+            parameter.data = torch.from_numpy(gguf.dequantize(gguf.quantize(parameter.data.numpy(), kind), kind))
+    scores = model(ids).logits[0, :-1].log_softmax(-1).gather(1, ids[0, 1:, None])
+    return {"prompt_ids": prompt, "scores": [round(score, 5) for score in scores[:, 0].tolist()]}
+
+
 def main() -> None:
     for seed, (name, (kind, options)) in enumerate(CASES.items()):
         torch.manual_seed(seed)
@@ -130,6 +142,7 @@ def main() -> None:
             write_gguf(folder, config)
             results = llama_results(folder / "model.gguf", examples[-1]["prompt_ids"], config.vocab_size)
             (folder / "llama.cpp.json").write_text(json.dumps([results]) + "\n")
+            (folder / "q8_0.json").write_text(json.dumps([quantized_scores(folder, results["prompt_ids"])]) + "\n")
 
 
 if __name__ == "__main__":
