@@ -99,11 +99,22 @@ void accumulate(uint token, uint row, uint firstPack) {
     } while (TOKENS > 1 && ++t < TOKENS);
 }
 
+// readAhead loads from each cache line of the workgroup's rows in order, which a CPU's prefetcher
+// follows, as it does not follow all rows at once. It returns a zero that the compiler cannot foresee.
+uint readAhead() {
+    const uint LINE_QUADS = 4;
+    uint at = rowStart(gl_WorkGroupID.y * LANES * SPAN), end = min(at + LANES * SPAN * rowQuads, rows * rowQuads), seen = 0;
+    [[dont_unroll]] do seen |= weightQuad(min(at + laneIndex() * LINE_QUADS, end - 1)).x;
+    while ((at += LANES * LINE_QUADS) < end);
+    return seen & rows >> 31;
+}
+
 void main() {
     uint token = gl_WorkGroupID.x * TOKENS, row = (gl_WorkGroupID.y * LANES + laneIndex()) * SPAN, pack = 0, t = 0;
     UNROLLED(t, TOKENS) UNROLLED(r, SPAN) sums[t][r] = 0;
     UNROLLED(t, TOKENS) squares.row[t] = 0;
     UNROLLED(r, SPAN) UNROLLED(f, 4) held[r][f] = uvec4(0);
+    if (TOKENS <= 4) sums[0][0] = uintBitsToFloat(readAhead()); // with more, arithmetic hides the wait
     [[dont_unroll]] do accumulate(token, row, pack);
     while ((pack += RUN) < octets / 4);
 
