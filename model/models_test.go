@@ -54,7 +54,7 @@ func TestRealModelsMatchTransformers(t *testing.T) {
 	}
 }
 
-// With -short, only the first of the four runs is scored, in the type that has least room.
+// With -short, only the first of the four runs is scored, in int4. It diverges a tenth more than the whole.
 func TestIntegerCachesKeepSmolLM2(t *testing.T) {
 	dir := resolve(t, smolLM2)
 	words, err := tokenizer.Load(dir)
@@ -66,7 +66,7 @@ func TestIntegerCachesKeepSmolLM2(t *testing.T) {
 	m, runs := load(t, enginetest.Device(t), dir), slices.Collect(slices.Chunk(ids[:2048], 512))
 	most := map[engine.DType]float64{engine.Int8: 0.0005, engine.KeysAndValues(engine.Int8, engine.Int4): 0.006, engine.Int4: 0.065}
 	if testing.Short() {
-		runs, most = runs[:1], map[engine.DType]float64{engine.Int4: 0.065}
+		runs, most = runs[:1], map[engine.DType]float64{engine.Int4: 0.072}
 	}
 	for dtype, limit := range most {
 		kl, _ := divergence(t, m, dtype, 64, runs...)
