@@ -18,7 +18,7 @@ import (
 // A job that turns out to have ended wastes its row of the next step. Penalties and constraints
 // need the token that is being chosen, so their step chooses late: its layers are queued
 // at once, and its choice when the step before has been read, while the layers still run.
-// Only beams and drafts make the device wait, since their next steps depend on the results.
+// The device waits for a hook, and after beams and drafts, whose next steps depend on the results.
 
 // A flight is a step with the jobs that it is for.
 type flight struct {
