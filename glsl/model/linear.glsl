@@ -1,7 +1,10 @@
-// linear.glsl: what the three linear kernels share. They compute, for each
+// linear.glsl: what the linear kernels share. They compute, for each
 // token x, finish(W * norm(x)). W is row-major in its codec; everything
 // else is f32. RMS normalization is a gain on x and one factor on the result,
 // so it needs no pass of its own.
+//
+// With ROUTED, W is the matrices of all experts, one after the other, and the grid's third
+// axis goes over parties. A kernel sees only its Job: that party's tokens and its expert's rows.
 #ifndef LINEAR_GLSL
 #define LINEAR_GLSL
 
@@ -14,6 +17,7 @@ layout(constant_id = 13) const uint ACTIVATION = IDENTITY;
 layout(constant_id = 14) const bool GATED = false;    // rows alternate: a gate, then what it multiplies
 layout(constant_id = 15) const bool RESIDUAL = false; // add to the output
 layout(constant_id = 16) const bool MULTIPLY = false; // multiply the output, which holds a gate
+layout(constant_id = 17) const bool ROUTED = false;
 const uint PARTS = GATED ? 2 : 1;                     // rows of W for each output
 
 layout(push_constant) uniform Parameters {
@@ -25,19 +29,41 @@ layout(push_constant) uniform Parameters {
     uint tokens;
     uint outputs; // of a token, for the whole matrix
     float epsilon;
+    float steepness, limit; // of CLAMPED_SILU
+    uint expertRows, firstParty;
+    uint readers; // consecutive parties of one row that have the same input
 };
 
 DEFINE_READABLE(1, Inputs, inputs)
 DEFINE_READABLE(2, Gains, gain)
 layout(binding = 3) restrict readonly buffer Biases { float biases[]; };
 layout(binding = 4) restrict buffer Results { float results[]; };
+layout(binding = 5) restrict readonly buffer Parties { Party parties[]; };
+
+// A Job is the product that a workgroup has a tile of, and where its token 0 and its row 0 lie.
+struct Job {
+    uint tokens, firstInput, firstResult;
+    uint rows, firstBound, firstBias, firstOutputRow;
+} job;
+
+// findJob reports whether there is anything to do. The whole workgroup gets the same answer.
+bool findJob() {
+    job = Job(tokens, 0, 0, rows, 0, firstRow, firstRow);
+    if (!ROUTED) return true;
+    Party party = parties[firstParty + gl_WorkGroupID.z];
+    // An expert may be bound only in part, or not at all.
+    uint start = party.expert * expertRows, first = max(start, firstRow), end = min(start + expertRows, firstRow + rows);
+    job = Job(party.count, party.first / readers, party.first, end - first, first - firstRow, first, first - start);
+    return party.count > 0 && first < end;
+}
 
 #define FLOAT_OCTET(QUADS, AT) Octet(uintBitsToFloat(READ(QUADS, (AT) * 2)), uintBitsToFloat(READ(QUADS, (AT) * 2 + 1)))
 
 // Past the edges these repeat the last row or token, which finish then drops.
-uint rowStart(uint row) { return min(row, rows - 1) * rowQuads; }
+uint rowStart(uint row) { return (job.firstBound + min(row, job.rows - 1)) * rowQuads; }
+uint inputRow(uint token) { return job.firstInput + min(token, job.tokens - 1); }
 Octet loadWeights(uint row, uint octet) { return storedWeights(WEIGHT_CODEC, rowStart(row), octets, octet); }
-Octet loadInputs(uint token, uint octet) { return FLOAT_OCTET(inputsQuads, min(token, tokens - 1) * octets + octet); }
+Octet loadInputs(uint token, uint octet) { return FLOAT_OCTET(inputsQuads, inputRow(token) * octets + octet); }
 Octet loadGains(uint octet) { return FLOAT_OCTET(gainQuads, octet); }
 
 // FetchedWeights are an octet that is asked for a step ahead. They stay as they
@@ -71,24 +97,30 @@ float addProducts(float sum, Octet a, Octet b) { return addProducts(addProducts(
 
 float normFactor(float squares) { return NORM ? inversesqrt(squares / float(octets * 8) + epsilon) : 1.0; }
 
+// clampFinite lets damage show.
+float clampFinite(float x, float least, float most) { return (floatBitsToUint(x) & MAGNITUDE_BITS) < INFINITY_BITS ? clamp(x, least, most) : x; }
+
 float activate(float x) {
     if (ACTIVATION == IDENTITY) return x;
     if (ACTIVATION == RELU) { // only finite values become zero: max would hide a NaN
         uint bits = floatBitsToUint(x);
         return uintBitsToFloat(bits >= 0x80000000u && bits < 0xFF800000u ? 0 : bits);
     }
+    if (ACTIVATION == CLAMPED_SILU) x = clampFinite(x, -3e38, limit);
     // (1 + tanh(u)) / 2 is the logistic function of 2u.
-    float logit = ACTIVATION == SILU ? x : 1.5957691216 * (x + 0.044715 * x * x * x);
+    float logit = ACTIVATION == SILU ? x : ACTIVATION == CLAMPED_SILU ? steepness * x : 1.5957691216 * (x + 0.044715 * x * x * x);
     return x / (1.0 + exp(min(-logit, 80.0)));
 }
 
+// behindGate returns what a gate multiplies.
+float behindGate(float x) { return ACTIVATION == CLAMPED_SILU ? 1.0 + clampFinite(x, -limit, limit) : x; }
+
 // finish stores one output, from the normalized sums of its first and last row.
 void finish(uint token, uint row, vec2 sums) {
-    if (token >= tokens || row >= rows) return;
-    row += firstRow;
-    if (BIAS) sums += vec2(biases[row], biases[row + PARTS - 1]);
-    float value = GATED ? activate(sums.x) * sums.y : activate(sums.x);
-    uint at = token * outputs + row / PARTS;
+    if (token >= job.tokens || row >= job.rows) return;
+    if (BIAS) sums += vec2(biases[job.firstBias + row], biases[job.firstBias + row + PARTS - 1]);
+    float value = GATED ? activate(sums.x) * behindGate(sums.y) : MULTIPLY ? behindGate(sums.x) : activate(sums.x);
+    uint at = (job.firstResult + token) * outputs + (job.firstOutputRow + row) / PARTS;
     if (RESIDUAL) value += results[at];
     if (MULTIPLY) value *= results[at];
     results[at] = value;

@@ -71,6 +71,7 @@ void multiply(uint buffered, uint quad, uint rowLane, uint tokenLane) {
 }
 
 void main() {
+    if (!findJob()) return;
     uint token = gl_WorkGroupID.x * TILE, row = gl_WorkGroupID.y * TILE;
     uint rowLane = gl_LocalInvocationID.x % ROW_LANES, tokenLane = gl_LocalInvocationID.x / ROW_LANES;
     float squares[SHARE];

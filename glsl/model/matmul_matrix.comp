@@ -60,7 +60,7 @@ void fetch(uint firstOctet) {
         else nextWeights[i].low = weightQuad(row + load);
     }
     UNROLLED(i, INPUT_LOADS) if (hasLine(i, OCTETS, TOKENS))
-        nextInputs[i] = inputsQuads[min(firstToken + lineOf(i, OCTETS), tokens - 1) * tokenQuads + firstOctet + laneIndex() % OCTETS];
+        nextInputs[i] = inputsQuads[inputRow(firstToken + lineOf(i, OCTETS)) * tokenQuads + firstOctet + laneIndex() % OCTETS];
 }
 
 // weightHalves returns an octet of a load as f16. A weight beyond that range becomes infinite.
@@ -107,12 +107,13 @@ void finishLines(uint token) {
             uint at = (s * SUM_LINES + line) * SUM_LINE + row / 4;
             sums += uintBitsToFloat(uvec2(tiles[at][row % 4], tiles[at][row % 4 + PARTS - 1]));
         }
-        if (!NORM) sums *= uintBitsToFloat(inputsWords[4 * tokenQuads * (min(token + line, tokens - 1) + 1) - 1]);
+        if (!NORM) sums *= uintBitsToFloat(inputsWords[4 * tokenQuads * (inputRow(token + line) + 1) - 1]);
         finish(token + line, tileRow + row, sums);
     }
 }
 
 void main() {
+    if (!findJob()) return;
     firstToken = gl_WorkGroupID.x * TOKENS, tileRow = gl_WorkGroupID.y * SPAN;
     UNROLLED(m, DOWN) UNROLLED(n, ACROSS) totals[m][n] = Sums(0);
 

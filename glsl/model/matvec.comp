@@ -56,6 +56,7 @@ void accumulateRun(uint token, uint row, uint firstOctet) {
 }
 
 void main() {
+    if (!findJob()) return;
     uint token = teamToken(), row = teamRow(), first = 0;
     clearSums();
     [[dont_unroll]] do {

@@ -212,6 +212,7 @@ void receive(uint firstPack) {
 }
 
 void main() {
+    if (!findJob()) return;
     uint token = teamToken(), row = teamRow(), first = 0;
     float squares[SHARE];
     UNROLLED(i, SHARE) squares[i] = 0;

@@ -75,7 +75,7 @@ void multiply(Octet weights[SPAN][4], Octet share, Octet gains) {
 uint packAt(uint pack) { return min(pack, octets / 4 - 1); }
 
 void loadShares(uint token, uint firstPack, out Octet shares[RUN]) {
-    uint start = min(token, tokens - 1) * (octets / 4);
+    uint start = inputRow(token) * (octets / 4);
     UNROLLED(p, RUN) shares[p] = LOAD_SHARE(inputsQuads, start + packAt(firstPack + p)) * float(p == 0 || firstPack + p < octets / 4);
 }
 
@@ -110,6 +110,7 @@ uint readAhead() {
 }
 
 void main() {
+    if (!findJob()) return;
     uint token = gl_WorkGroupID.x * TOKENS, row = (gl_WorkGroupID.y * LANES + laneIndex()) * SPAN, pack = 0, t = 0;
     UNROLLED(t, TOKENS) UNROLLED(r, SPAN) sums[t][r] = 0;
     UNROLLED(t, TOKENS) squares.row[t] = 0;

@@ -105,53 +105,108 @@ func floatWork(n int) int64 { return int64(n) * 4 * kernel.WorkPerByte }
 
 // Apply records out = l(in), for [tokens, l.columns] and [tokens, l.outputs()].
 func (p *Pass) Apply(l *Linear, in, out *engine.Tensor) {
-	if l.Gate != nil {
-		p.Apply(l.Gate, in, out)
+	for piece := range p.pieces(l, in.Dim(0)) {
+		p.apply(piece, in, out)
 	}
-	for part := range l.parts() {
-		p.Rec.Fail(checkCodec(part.codec, l.Columns))
-		if p.Rec.Err() != nil {
-			return
-		}
-		o := productOf(l, in.Dim(0))
-		o.fusion.Codec = part.codec
-		tiling, pipeline := p.kernel(o)
-		if pipeline != nil {
-			p.apply(pipeline, o.tile(tiling), l, part, in, out)
+}
+
+// A piece is a part of a layer's matrix, with the kernel that multiplies it.
+type piece struct {
+	part
+	layer    *Linear
+	pipeline *engine.Pipeline
+	tile     tile
+}
+
+// pieces yields those of a layer for about that many tokens, its gate's first. It stops if the recording fails.
+func (p *Pass) pieces(l *Linear, tokens int) iter.Seq[piece] {
+	return func(yield func(piece) bool) {
+		for _, layer := range [...]*Linear{l.Gate, l} {
+			if layer == nil {
+				continue
+			}
+			for part := range layer.parts() {
+				p.Rec.Fail(checkCodec(part.codec, layer.Columns))
+				o := productOf(layer, tokens)
+				o.fusion.Codec = part.codec
+				tiling, pipeline := p.kernel(o)
+				if pipeline == nil || !yield(piece{part, layer, pipeline, o.tile(tiling)}) {
+					return
+				}
+			}
 		}
 	}
 }
 
-func (p *Pass) apply(pipeline *engine.Pipeline, t tile, l *Linear, part part, in, out *engine.Tensor) {
-	dev := p.Rec.Device()
-	mostRows := int64(dev.Info().Limits.Groups[1]) * int64(t.rows)
-	inputs, tokenQuads, speed := in.Range(), l.Columns/4, int64(1)
-	if s, ok := t.spec.(matrixSpec); ok {
-		inputs, tokenQuads, speed = p.narrowed(s, l, in), narrowedQuads(l.Columns), kernel.Profile(dev).Matrices.Speed()
-	}
+func (p *Pass) apply(c piece, in, out *engine.Tensor) {
+	dev, l := p.Rec.Device(), c.layer
+	mostRows := int64(dev.Info().Limits.Groups[1]) * int64(c.tile.rows)
+	inputs, tokenQuads := p.inputsOf(c, in)
 	if p.Rec.Err() != nil {
 		return
 	}
 	tokenBytes := int64(tokenQuads) * codec.QuadBytes
 	for firstToken, tokens := range p.tokenRuns(in.Dim(0), max(4*tokenQuads, l.Outputs()), 2*rowGrain*int64(l.Columns)) {
-		rowWork := int64(l.Columns)*int64(tokens)/speed + part.rowBytes()*kernel.WorkPerByte
-		for firstRow, rows := range runs(part.tensor.Dim(0), min(dev.WorkLimit()/rowWork, mostRows), rowGrain) {
-			results := rowsOf(out, firstToken, tokens)
-			var written engine.Range
+		o := operands{
+			tokens: tokens, tokenQuads: tokenQuads,
+			inputs: inputs.Sub(int64(firstToken)*tokenBytes, int64(tokens)*tokenBytes), results: rowsOf(out, firstToken, tokens),
+		}
+		for firstRow, rows := range runs(c.tensor.Dim(0), min(dev.WorkLimit()/p.rowWork(c, tokens), mostRows), rowGrain) {
+			o.firstRow, o.rows = firstRow, rows
 			if tokens == 1 { // so that the parts of a matrix run side by side
 				rowsEach := l.Rows / l.Outputs()
-				written = results.Sub(int64(4*(part.firstRow+firstRow)/rowsEach), int64(4*rows/rowsEach))
+				o.written = o.results.Sub(int64(4*(c.firstRow+firstRow)/rowsEach), int64(4*rows/rowsEach))
 			}
-			p.Rec.Dispatch(pipeline,
-				engine.Grid{X: kernel.CeilDiv(tokens, t.tokens), Y: kernel.CeilDiv(rows, t.rows), Work: rowWork * int64(rows)},
-				engine.Bind("Weights", rowsOf(part.tensor, firstRow, rows)),
-				engine.Bind("Inputs", inputs.Sub(int64(firstToken)*tokenBytes, int64(tokens)*tokenBytes)), count("tokenQuads", tokenQuads),
-				engine.Bind("Results", results), engine.Touches("Results", written),
-				kernel.Optional("Gains", l.Gains.Range()), kernel.Optional("Biases", l.Biases.Range()),
-				count("octets", l.Columns/8), part.rowQuads(), count("rows", rows), count("firstRow", part.firstRow+firstRow),
-				count("tokens", tokens), count("outputs", l.Outputs()), engine.Float("epsilon", p.epsilon))
+			p.multiply(c, p.grid(c, tokens, rows, 1), o)
 		}
 	}
+}
+
+// inputsOf returns in as a piece's kernel reads it, and the quads from one token to the next.
+func (p *Pass) inputsOf(c piece, in *engine.Tensor) (inputs engine.Range, tokenQuads int) {
+	if s, ok := c.tile.spec.(matrixSpec); ok {
+		return p.narrowed(s, c.layer, in), narrowedQuads(c.layer.Columns)
+	}
+	return in.Range(), c.layer.Columns / 4
+}
+
+// rowWork is the work of one row for that many tokens.
+func (p *Pass) rowWork(c piece, tokens int) int64 {
+	speed := int64(1)
+	if _, ok := c.tile.spec.(matrixSpec); ok {
+		speed = kernel.Profile(p.Rec.Device()).Matrices.Speed()
+	}
+	return int64(c.layer.Columns)*int64(tokens)/speed + c.rowBytes()*kernel.WorkPerByte
+}
+
+// grid covers a number of products of that size.
+func (p *Pass) grid(c piece, tokens, rows, products int) engine.Grid {
+	return engine.Grid{
+		X: kernel.CeilDiv(tokens, c.tile.tokens), Y: kernel.CeilDiv(rows, c.tile.rows), Z: products,
+		Work: p.rowWork(c, tokens) * int64(rows) * int64(products),
+	}
+}
+
+// operands are what one dispatch of a piece works on.
+type operands struct {
+	firstRow, rows           int // within the piece
+	tokens, tokenQuads       int
+	inputs, results, written engine.Range // written may narrow results
+	// These are only for experts, as in glsl/model/linear.glsl.
+	parties             engine.Range
+	firstParty, readers int
+}
+
+func (p *Pass) multiply(c piece, grid engine.Grid, o operands) {
+	l := c.layer
+	p.Rec.Dispatch(c.pipeline, grid,
+		engine.Bind("Weights", rowsOf(c.tensor, o.firstRow, o.rows)),
+		engine.Bind("Inputs", o.inputs), engine.Bind("Results", o.results), engine.Touches("Results", o.written),
+		kernel.Optional("Gains", l.Gains.Range()), kernel.Optional("Biases", l.Biases.Range()), kernel.Optional("Parties", o.parties),
+		count("octets", l.Columns/8), c.rowQuads(), count("rows", o.rows), count("firstRow", c.firstRow+o.firstRow),
+		count("tokens", o.tokens), count("tokenQuads", o.tokenQuads), count("outputs", l.Outputs()), engine.Float("epsilon", p.epsilon),
+		engine.Float("steepness", l.Clamp.Steepness), engine.Float("limit", l.Clamp.Limit),
+		count("expertRows", l.expertRows()), count("firstParty", o.firstParty), count("readers", o.readers))
 }
 
 // Indices are read anew at each submission, as an [engine.Source].

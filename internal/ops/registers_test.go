@@ -89,6 +89,37 @@ func TestKernelsFitTheirRegisters(t *testing.T) {
 	fits("", sigmoidGate{}.spec(tiling))
 }
 
+// The shapes are those of Qwen3-30B-A3B and gpt-oss.
+func TestExpertsFitTheirRegisters(t *testing.T) {
+	dev := enginetest.Compiler(t)
+	tiling, seen := chipTiling(dev), map[spec]bool{}
+	fits := func(name string, s spec) {
+		if !seen[s] {
+			seen[s] = true
+			pipeline, err := s.pipeline(dev)
+			require.NoError(t, err)
+			enginetest.PipelineFits(t, dev, s.Module().Name+name, pipeline)
+		}
+	}
+	for _, o := range []operation{chooseExperts{}, groupChoices{}, sumExperts{}} {
+		fits("", o.spec(tiling))
+	}
+	for name, o := range map[string]product{
+		"gate and up, bf16":  {fusion: fusionSpec{weightsSpec: weightsSpec{Codec: codec.BF16}, Norm: true, Gated: true, Activation: SiLU}, columns: 2048},
+		"gate and up, Q4_K":  {fusion: fusionSpec{weightsSpec: weightsSpec{Codec: codec.Q4_K}, Norm: true, Gated: true, Activation: SiLU}, columns: 2048},
+		"down, Q6_K":         {fusion: fusionSpec{weightsSpec: weightsSpec{Codec: codec.Q6_K}}, columns: 768},
+		"gate and up, MXFP4": {fusion: fusionSpec{weightsSpec: weightsSpec{Codec: codec.MXFP4}, Norm: true, Bias: true, Gated: true, Activation: ClampedSiLU}, columns: 2880},
+	} {
+		o.fusion.Routed = true
+		exact := tiling.with(OnMatrices, Size{})
+		exact.dots = false
+		for _, o.tokens = range []int{1, 4, 16, 32, 128, 256} {
+			fits(fmt.Sprintf(", experts, %s, %d tokens", name, o.tokens), o.spec(tiling))
+			fits(fmt.Sprintf(", experts, %s, %d tokens, in f32", name, o.tokens), o.spec(exact))
+		}
+	}
+}
+
 func TestSamplingKernelsFitTheirRegisters(t *testing.T) {
 	dev := enginetest.Compiler(t)
 	for _, o := range samplingOperations {

@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/vkattn/vkattn/engine"
+	"github.com/vkattn/vkattn/internal/abi"
 	"github.com/vkattn/vkattn/internal/codec"
 	"github.com/vkattn/vkattn/internal/kernel"
 	"github.com/vkattn/vkattn/internal/reference"
@@ -135,31 +136,61 @@ func (s *sample) expect(out *engine.Tensor, want []float64, tolerance float64) {
 
 var activations = map[Activation]func(float64) float64{ReLU: reference.ReLU, SiLU: reference.SiLU, GELUTanh: reference.GELUTanh}
 
+// sampleClamp cuts into sums of about 1.
+var sampleClamp = Clamp{Steepness: 1.7, Limit: 1.25}
+
+// layer returns a linear layer with a fusion, and the reference of each of its experts, or of itself.
+// Inputs of the returned deviation bring its sums to about 1.
+func (s *sample) layer(f fusionSpec, experts, rows, columns int) (l *Linear, want []reference.Linear, deviation float64) {
+	matrix, weights, columns := s.matrix(f.Codec, max(experts, 1)*rows, columns)
+	common := reference.Linear{Epsilon: sampleEpsilon, Activation: activations[f.Activation], Gated: f.Gated, Residual: f.Residual}
+	if f.Activation == ClampedSiLU {
+		common.Activation, common.BehindGate = reference.ClampedSwiGLU(float64(sampleClamp.Steepness), float64(sampleClamp.Limit))
+	}
+	if f.Multiply {
+		common.Activation = common.BehindGate
+	}
+	deviation = 1 / math.Sqrt(float64(columns))
+	if f.Norm {
+		common.Gains, deviation = s.normals(deviation, columns), 0.3
+	}
+	var biases []float32
+	for ofExpert := range slices.Chunk(weights, rows*columns) {
+		common.Weights = ofExpert
+		if f.Bias {
+			common.Biases = s.normals(1, rows)
+		}
+		want, biases = append(want, common), append(biases, common.Biases...)
+	}
+	return &Linear{
+		Matrix: matrix, Gains: s.tensor(common.Gains, 1), Biases: s.tensor(biases, 1),
+		Activation: f.Activation, Clamp: sampleClamp, Gated: f.Gated, Residual: f.Residual, Experts: experts,
+	}, want, deviation
+}
+
 // check takes two workgroups along each axis, and three passes of the main loop.
+// Of two experts, the last token takes the first, and the others the second.
 func (o product) check(s *sample) {
 	f, t := o.fusion, o.tile(s.tiling)
-	rows, tokens := t.rows+6, t.tokens+1
-	matrix, weights, columns := s.matrix(f.Codec, rows, 2*t.step+8)
-	want := reference.Linear{Weights: weights, Epsilon: sampleEpsilon, Activation: activations[f.Activation], Gated: f.Gated, Residual: f.Residual}
-	// Either the gains or the inputs bring the sums to about 1.
-	deviation := 1 / math.Sqrt(float64(columns))
-	if f.Norm {
-		want.Gains, deviation = s.normals(deviation, columns), 0.3
+	experts, tokens := 0, t.tokens+1
+	if f.Routed {
+		experts, tokens = 2, tokens+1
 	}
-	if f.Bias {
-		want.Biases = s.normals(1, rows)
-	}
-	l := &Linear{Matrix: matrix, Gains: s.tensor(want.Gains, 1), Biases: s.tensor(want.Biases, 1), Gated: f.Gated}
+	l, want, deviation := s.layer(f, experts, t.rows+6, 2*t.step+8)
 	if s.Rec.Err() != nil {
 		return
 	}
-	x, before := s.normals(deviation, tokens*columns), s.normals(1, tokens*l.Outputs())
+	x, before := s.normals(deviation, tokens*l.Columns), s.normals(1, tokens*l.Outputs())
 	if f.Codec.Quantized() {
-		snapToBytes(x, want.Gains)
+		snapToBytes(x, want[0].Gains)
 	}
 	var results []float64
 	for token := range tokens {
-		results = append(results, want.Apply(x[token*columns:][:columns], before[token*l.Outputs():][:l.Outputs()])...)
+		layer := want[len(want)-1]
+		if token == tokens-1 {
+			layer = want[0]
+		}
+		results = append(results, layer.Apply(x[token*l.Columns:][:l.Columns], before[token*l.Outputs():][:l.Outputs()])...)
 	}
 	if f.Multiply {
 		for i := range results {
@@ -169,9 +200,16 @@ func (o product) check(s *sample) {
 
 	in, out := s.tensor(x, tokens), s.tensor(before, tokens)
 	_, pipeline := s.kernel(o)
-	if pipeline != nil {
-		for part := range l.parts() {
-			s.apply(pipeline, t, l, part, in, out)
+	if pipeline == nil {
+		return
+	}
+	for part := range l.parts() {
+		c, last := piece{part, l, pipeline, t}, uint32(tokens-1)
+		if f.Routed {
+			list := records(s, []abi.Party{{Expert: 1, Count: last}, {}, {First: last, Count: 1}})
+			s.applyExperts(c, parties{list.Range(), list.Dim(0), tokens - 1}, in, out)
+		} else {
+			s.apply(c, in, out)
 		}
 	}
 	tolerance := floatTolerance

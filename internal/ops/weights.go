@@ -25,7 +25,12 @@ const (
 	ReLU     = abi.ReLU
 	SiLU     = abi.SiLU
 	GELUTanh = abi.GELUTanh
+
+	ClampedSiLU = abi.ClampedSiLU
 )
+
+// A Clamp has the numbers of [ClampedSiLU], whose gate is x * logistic(Steepness * x).
+type Clamp struct{ Steepness, Limit float32 }
 
 // A Matrix is a row-major table of weights, in parts that a device can bind. A
 // part's first axis counts its rows.
@@ -101,19 +106,25 @@ type Linear struct {
 	Gains      *engine.Tensor // if set, the input is RMS-normalized first
 	Biases     *engine.Tensor // may be nil
 	Activation Activation
+	Clamp      Clamp
 	Gated      bool // rows alternate: a gate, then what it multiplies
 	Residual   bool // the result is added to the output
 	// Gate, if set, is a layer over the same input, whose results multiply these. It
 	// stands in for Gated where the codecs differ. Neither layer may be Residual.
 	Gate *Linear
+	// Experts, unless it is zero, says how many layers' rows and biases follow each other. They serve a [Mixture].
+	Experts int
 }
+
+// expertRows returns the rows that one token is multiplied with.
+func (l *Linear) expertRows() int { return l.Rows / max(l.Experts, 1) }
 
 // Outputs returns how many values the layer gives for a token.
 func (l *Linear) Outputs() int {
 	if l.Gated {
-		return l.Rows / 2
+		return l.expertRows() / 2
 	}
-	return l.Rows
+	return l.expertRows()
 }
 
 // A RowReader fills data with whole rows of a matrix, as files hold them,

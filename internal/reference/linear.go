@@ -25,6 +25,7 @@ type Linear struct {
 	Epsilon       float64
 	Activation    func(float64) float64 // nil is none
 	Gated         bool                  // rows alternate: a gate, then what it multiplies
+	BehindGate    func(float64) float64 // changes what a gate multiplies; nil is none
 	Residual      bool
 }
 
@@ -44,10 +45,14 @@ func (l *Linear) Apply(x, before []float32) []float64 {
 	if l.Activation != nil {
 		activated = func(r int) float64 { return l.Activation(row(r)) }
 	}
+	behindGate := row
+	if l.BehindGate != nil {
+		behindGate = func(r int) float64 { return l.BehindGate(row(r)) }
+	}
 	out := make([]float64, len(before))
 	for o := range out {
 		if l.Gated {
-			out[o] = activated(2*o) * row(2*o+1)
+			out[o] = activated(2*o) * behindGate(2*o+1)
 		} else {
 			out[o] = activated(o)
 		}
@@ -63,6 +68,13 @@ func ReLU(x float64) float64 { return max(x, 0) }
 
 // SiLU is x times its logistic function.
 func SiLU(x float64) float64 { return x / (1 + math.Exp(-x)) }
+
+// ClampedSwiGLU returns gpt-oss's [Linear.Activation] and [Linear.BehindGate].
+func ClampedSwiGLU(steepness, limit float64) (gate, behindGate func(float64) float64) {
+	gate = func(x float64) float64 { return SiLU(steepness*min(x, limit)) / steepness }
+	behindGate = func(x float64) float64 { return 1 + max(-limit, min(x, limit)) }
+	return gate, behindGate
+}
 
 // GELUTanh is the approximation of GELU by a hyperbolic tangent.
 func GELUTanh(x float64) float64 {
