@@ -84,9 +84,21 @@ def converted(name: str, values: Any, config: Any) -> Any:
     return values
 
 
+def add_own_keys(out: gguf.GGUFWriter, config: Any) -> None:
+    rope = config.rope_parameters
+    out.add_rope_freq_base(rope["rope_theta"])
+    out.add_rope_dimension_count(int(config.head_dim * rope["partial_rotary_factor"]))
+    out.add_rope_dimension_sections([*rope["mrope_section"], 0])
+    out.add_full_attention_interval(config.layer_types.index(FULL) + 1)
+    out.add_ssm_conv_kernel(config.linear_conv_kernel_dim)
+    out.add_ssm_state_size(config.linear_key_head_dim)
+    out.add_ssm_group_count(config.linear_num_key_heads)
+    out.add_ssm_time_step_rank(config.linear_num_value_heads)
+    out.add_ssm_inner_size(config.linear_num_value_heads * config.linear_value_head_dim)
+
+
 def write_gguf(folder: Path, config: Any) -> None:
     out = gguf.GGUFWriter(folder / "model.gguf", "qwen35")
-    rope = config.rope_parameters
     out.add_tokenizer_model("none")
     out.add_vocab_size(config.vocab_size)
     out.add_block_count(config.num_hidden_layers)
@@ -98,15 +110,7 @@ def write_gguf(folder: Path, config: Any) -> None:
     out.add_key_length(config.head_dim)
     out.add_value_length(config.head_dim)
     out.add_layer_norm_rms_eps(config.rms_norm_eps)
-    out.add_rope_freq_base(rope["rope_theta"])
-    out.add_rope_dimension_count(int(config.head_dim * rope["partial_rotary_factor"]))
-    out.add_rope_dimension_sections([*rope["mrope_section"], 0])
-    out.add_full_attention_interval(config.layer_types.index(FULL) + 1)
-    out.add_ssm_conv_kernel(config.linear_conv_kernel_dim)
-    out.add_ssm_state_size(config.linear_key_head_dim)
-    out.add_ssm_group_count(config.linear_num_key_heads)
-    out.add_ssm_time_step_rank(config.linear_num_value_heads)
-    out.add_ssm_inner_size(config.linear_num_value_heads * config.linear_value_head_dim)
+    add_own_keys(out, config)
 
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.QWEN35, config.num_hidden_layers)
     for name, values in to_gguf.tensors(folder / "model.safetensors"):

@@ -108,6 +108,8 @@ type SelfAttention struct {
 	// Reads means that it has no K and V, and its layer of the cache reads an earlier one.
 	Reads bool
 	After PostNorm
+	// Sinks, if set, names a tensor with a score for each head, which joins the softmax and has no value.
+	Sinks string
 
 	Window   int     // keys that a query sees; 0 is all
 	Scale    float32 // of the scores; 0 means 1/sqrt(Heads.Dim)
@@ -138,6 +140,7 @@ type FeedForward struct {
 	Inner          int // outputs of Up
 	Activation     abi.Activation
 	After          PostNorm
+	Experts        *Experts // if set, they take the place of the linears
 }
 
 func (SelfAttention) isLayer()  {}

@@ -22,6 +22,8 @@ type ggufForm struct {
 	interleaved bool
 	// partialRoPE lets rope.dimension_count be less than a head.
 	partialRoPE bool
+	// experts lets expert_count be above 0.
+	experts bool
 	// modules adds to ggufModules, or overrides it. An entry may also name a whole tensor on both sides.
 	modules map[string]string
 	// configure, if set, changes the config that the common keys give.
@@ -82,6 +84,9 @@ func Translate(file *gguf.File) (*Translation, error) {
 	maps.Copy(t.modules, t.form.modules)
 
 	t.values = map[string]any{"model_type": f.name, wholeGainsKey: true}
+	if t.form.experts { // such a file may have no dense layers, and no size for them
+		t.metadata.SetDefaults(map[string]any{t.key("feed_forward_length"): 8})
+	}
 	t.readSizes()
 	t.readRoPE()
 	t.readGeneration()
@@ -129,7 +134,10 @@ func (t *Translation) readSizes() {
 	if kind := hfconfig.Get(m, "general.type", "model"); kind != "model" {
 		m.Unsupported("general.type is %.60q, want a whole model", kind)
 	}
-	m.Refuse([]string{"0"}, t.key("expert_count"), t.key("attention.scale"))
+	if !t.form.experts {
+		m.Refuse([]string{"0"}, t.key("expert_count"))
+	}
+	m.Refuse([]string{"0"}, t.key("attention.scale"))
 	m.Refuse([]string{"true"}, t.key("attention.causal"))
 
 	hidden, heads := t.size("embedding_length", 0, maxWidth), t.size("attention.head_count", 0, maxHeads)

@@ -60,6 +60,7 @@ type selfAttention struct {
 	heads         family.Heads
 	headGains     headGains
 	relativeBias  *engine.Tensor // may be nil
+	sinks         *engine.Tensor // may be nil
 	rope          *family.RoPE   // may be nil
 	attention     *attention.Attention
 	keyBias       keyBias
@@ -83,6 +84,9 @@ func (l *loader) selfAttention(a family.SelfAttention, masking attention.Masking
 	s.headGains = l.headGains(a)
 	s.keyBias = l.keyBias(a)
 	s.relativeBias = l.relativeBias(a.Relative, a.Heads.Query)
+	if a.Sinks != "" {
+		s.sinks = l.upload(l.finiteFloats(a.Sinks, a.Heads.Query), a.Heads.Query)
+	}
 
 	kind := attentionKind{heads: a.Heads, scale: a.Scale, masking: masking, window: a.Window}
 	if a.Relative.Module != "" {
@@ -118,7 +122,7 @@ func (s *selfAttention) record(f *forward) {
 		f.Apply(s.gate, f.hidden, f.rows(f.q, s.gate.Rows))
 	}
 	s.headGains.record(f, qkv)
-	args := attention.Args{Out: mixed, InvFreqs: s.freqs(f.long), RelativeBias: s.relativeBias}
+	args := attention.Args{Out: mixed, InvFreqs: s.freqs(f.long), RelativeBias: s.relativeBias, Sinks: s.sinks}
 	switch {
 	case s.reads:
 		args.Q, args.Layer = qkv, f.self.Cache().Layer(s.cacheLayer)
@@ -197,7 +201,10 @@ type feedForward struct {
 	down closing
 }
 
-func (l *loader) feedForward(n family.FeedForward) *feedForward {
+func (l *loader) feedForward(n family.FeedForward) layer {
+	if n.Experts != nil {
+		return l.mixture(n)
+	}
 	hidden := l.checkpoint.diagram.Hidden
 	up := ops.Linear{Gains: l.gains(n.Norm), Activation: n.Activation, Gated: n.Gate.Module != ""}
 	projections := []projection{{n.Up, n.Inner}}

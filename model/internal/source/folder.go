@@ -7,6 +7,7 @@ import (
 	"maps"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/vkattn/vkattn/internal/codec"
 	"github.com/vkattn/vkattn/internal/gguf"
@@ -69,12 +70,17 @@ type shards struct {
 
 var codecs = map[safetensors.DType]codec.Codec{safetensors.F32: codec.F32, safetensors.F16: codec.F16, safetensors.BF16: codec.BF16}
 
-func (s *shards) Names() []string { return slices.Collect(maps.Keys(s.fileOf)) }
+func (s *shards) Names() []string {
+	return slices.DeleteFunc(slices.Collect(maps.Keys(s.fileOf)), s.holdsScales)
+}
 
 func (s *shards) Tensor(name string) (Tensor, error) {
 	t, err := s.fileOf[name].Tensor(name)
 	if err != nil {
 		return nil, err
+	}
+	if strings.HasSuffix(name, BlocksEnding) {
+		return s.mxfp4(t)
 	}
 	if _, known := codecs[t.Type()]; !known {
 		return nil, fmt.Errorf("%w: tensor %s is %s, want F32, F16 or BF16", hfconfig.ErrUnsupported, name, t.Type())
@@ -96,7 +102,7 @@ type shardTensor struct{ *safetensors.Tensor }
 func (t shardTensor) Codec() codec.Codec { return codecs[t.Type()] }
 
 func (t shardTensor) ReadRows(first int, data []byte) error {
-	_, err := t.Reader().ReadAt(data, int64(first)*t.Codec().Bytes(t.Shape()[1]))
+	_, err := t.Reader().ReadAt(data, int64(first)*t.Codec().Bytes(columnsOf(t)))
 	if err != nil {
 		return fmt.Errorf("reading %s: %w", t.Name(), err)
 	}

@@ -82,7 +82,7 @@ type ggufTensor struct {
 
 func (t ggufTensor) Codec() codec.Codec { return t.codec }
 func (t ggufTensor) Shape() []int       { return t.Tensor.Shape }
-func (t ggufTensor) rowBytes() int64    { return t.codec.Bytes(t.Shape()[1]) }
+func (t ggufTensor) rowBytes() int64    { return t.codec.Bytes(columnsOf(t)) }
 
 func (t ggufTensor) ReadRows(first int, data []byte) error {
 	_, err := t.ReadAt(data, int64(first)*t.rowBytes())
