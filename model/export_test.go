@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"time"
+
+	"github.com/vkattn/vkattn/paged"
 )
 
 // HostTimes takes over from the generator's goroutine for good, and runs requests. It lets
@@ -32,3 +34,6 @@ func (g *Generator) HostTimes(ctx context.Context, requests ...Request) (times [
 	}
 	return times, err
 }
+
+// PoolOf returns the config of a generator's cache.
+func PoolOf(g *Generator) paged.Config { return g.cache.Config() }

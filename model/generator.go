@@ -36,6 +36,9 @@ type GeneratorConfig struct {
 	// Blocks is the size of the cache's pool, or Bytes its budget. By default it holds 8,192 tokens.
 	Blocks int
 	Bytes  int64
+	// WindowBlocks is the pool of the layers with a window, in a model that also has others. By default
+	// it holds a step and 8 whole windows, or an eighth of Blocks if that is more, and never exceeds Blocks.
+	WindowBlocks int
 	// HostBytes, if set, is a budget of host memory for the prompts that the pool evicts.
 	// Bringing one back from there is much faster than computing it again.
 	HostBytes int64
@@ -111,7 +114,6 @@ func (config GeneratorConfig) pool(n *network.Network) (paged.Config, error) {
 		return paged.Config{}, fmt.Errorf("%w: StepTokens is %d, want 0 to %d", engine.ErrInvalid, config.StepTokens, maxStepTokens)
 	}
 	pool := paged.Config{
-		Layers: n.Layers, KVHeads: n.Heads.KV, HeadDim: n.Heads.Dim, Windows: n.Windows,
 		Type: config.CacheType, BlockSize: cmp.Or(config.BlockSize, defaultBlockSize), Blocks: config.Blocks, Bytes: config.Bytes,
 		HostBytes: config.HostBytes, Identity: n.Identity,
 	}
@@ -122,7 +124,8 @@ func (config GeneratorConfig) pool(n *network.Network) (paged.Config, error) {
 	if pool.Blocks == 0 && pool.Bytes == 0 {
 		pool.Blocks = kernel.CeilDiv(defaultCacheTokens, max(pool.BlockSize, 1))
 	}
-	n.FitKeyBiases(&pool)
+	shapePool(&pool, n)
+	sizeWindowPool(&pool, config.WindowBlocks, cmp.Or(config.StepTokens, defaultStepTokens))
 	return pool, nil
 }
 

@@ -88,12 +88,26 @@ func (j *job) acquire(ctx context.Context, runner *network.Runner) error {
 	if j.targets != nil {
 		known = len(j.scores)
 	}
-	seq, err := runner.Begin(ctx, j.Prompt, j.lines.ids[0][:known])
+	seq, err := runner.Begin(ctx, runner.Basis(j.Prompt, j.lines.ids[0]), j.lines.ids[0][:known])
 	if err != nil {
 		return err
 	}
 	j.lines.begin(seq)
 	return nil
+}
+
+// renew begins the job's sequence again if the model wants that at its length, and reports
+// whether the job can join a step now.
+func (j *job) renew(ctx context.Context, runner *network.Runner) (ready bool, err error) {
+	if j.awaited != 0 { // it begins again once it has that token
+		return !runner.Outgrown(j.lines.seqs[0], j.lines.length()+1), nil
+	}
+	if !runner.Outgrown(j.lines.seqs[0], j.lines.length()) {
+		return true, nil
+	}
+	j.release()
+	err = j.acquire(ctx, runner)
+	return err == nil, err
 }
 
 // hasWork reports whether the job has tokens for another step, beyond those in flight.

@@ -64,8 +64,7 @@ func (g *Generator) finish(j *job, err error) {
 	g.mu.Unlock()
 	g.full = false
 	if errors.Is(err, paged.ErrOutOfBlocks) {
-		pool := g.cache.Config()
-		err = fmt.Errorf("the request alone outgrows the cache of %d blocks of %d tokens: %w", pool.Blocks, pool.BlockSize, err)
+		err = fmt.Errorf("the request alone outgrows the cache of %s: %w", describePool(g.cache.Config()), err)
 	}
 	j.end(err)
 }
@@ -147,6 +146,14 @@ func (g *Generator) fill(ctx context.Context, room int) (shares []share) {
 		}
 		j := g.running[i]
 		if !j.hasWork() {
+			continue
+		}
+		ready, err := j.renew(ctx, step)
+		if err != nil {
+			g.finish(j, causeOf(ctx, err))
+			break
+		}
+		if !ready {
 			continue
 		}
 		most := step.Accepts(j.lines.seqs[0])

@@ -54,11 +54,8 @@ func newDraftModel(small, large *network.Network, like paged.Config, stepTokens 
 
 // draftPool describes a draft model's cache, which has as many blocks as the larger model's.
 func draftPool(small *network.Network, like paged.Config) paged.Config {
-	pool := paged.Config{
-		Layers: small.Layers, KVHeads: small.Heads.KV, HeadDim: small.Heads.Dim, Windows: small.Windows,
-		Type: like.Type, BlockSize: like.BlockSize, Blocks: like.Blocks,
-	}
-	small.FitKeyBiases(&pool)
+	pool := paged.Config{Type: like.Type, BlockSize: like.BlockSize, Blocks: like.Blocks}
+	shapePool(&pool, small)
 	return pool
 }
 

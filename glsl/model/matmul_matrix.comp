@@ -107,7 +107,7 @@ void finishLines(uint token) {
             uint at = (s * SUM_LINES + line) * SUM_LINE + row / 4;
             sums += uintBitsToFloat(uvec2(tiles[at][row % 4], tiles[at][row % 4 + PARTS - 1]));
         }
-        if (!NORM) sums *= uintBitsToFloat(inputsWords[4 * tokenQuads * (inputRow(token + line) + 1) - 1]);
+        sums *= uintBitsToFloat(inputsWords[4 * tokenQuads * (inputRow(token + line) + 1) - 1]);
         finish(token + line, tileRow + row, sums);
     }
 }

@@ -47,10 +47,11 @@ type Table []string
 
 // A Stack embeds tokens, runs its layers in order, and normalizes.
 type Stack struct {
-	Embeddings     Table
-	EmbeddingScale float32 // multiplies them; 0 means 1
-	Layers         []Layer
-	Norm           string
+	Embeddings      Table
+	EmbeddingScale  float32          // multiplies them; 0 means 1
+	LayerEmbeddings *LayerEmbeddings // nil unless a layer is a [LayerEmbedding]
+	Layers          []Layer
+	Norm            string
 }
 
 // A Layer normalizes the hidden state, computes, and adds its result to the

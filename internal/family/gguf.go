@@ -6,6 +6,7 @@ import (
 	"maps"
 	"math"
 	"path/filepath"
+	"reflect"
 	"regexp"
 	"slices"
 	"strings"
@@ -81,6 +82,9 @@ func Translate(file *gguf.File) (*Translation, error) {
 		return nil, err
 	}
 	t.form, t.modules = f.gguf, maps.Clone(ggufModules)
+	maps.DeleteFunc(t.modules, func(_, stored string) bool {
+		return slices.Contains(slices.Collect(maps.Values(t.form.modules)), stored)
+	})
 	maps.Copy(t.modules, t.form.modules)
 
 	t.values = map[string]any{"model_type": f.name, wholeGainsKey: true}
@@ -124,6 +128,20 @@ func (t *Translation) size(name string, fallback, most int) int {
 	return t.metadata.Size(t.key(name), fallback, most)
 }
 
+// layerSize is size for a key that may instead list a size for each layer.
+func (t *Translation) layerSize(name string, layer, fallback, most int) int {
+	list := reflect.ValueOf(t.file.Metadata[t.key(name)])
+	if list.Kind() != reflect.Slice || layer >= list.Len() {
+		return t.size(name, fallback, most)
+	}
+	sizes := hfconfig.Get[[]int](t.metadata, t.key(name), nil)
+	if layer >= len(sizes) || sizes[layer] < 1 || sizes[layer] > most {
+		t.metadata.Malformed("%s has no size from 1 to %d for layer %d", t.key(name), most, layer)
+		return 1
+	}
+	return sizes[layer]
+}
+
 // number returns 0 for a key that is absent.
 func (t *Translation) number(name string) float64 { return hfconfig.Get(t.metadata, t.key(name), 0.0) }
 
@@ -161,10 +179,10 @@ func (t *Translation) readSizes() {
 	maps.Copy(t.values, map[string]any{
 		"hidden_size":             hidden,
 		"num_attention_heads":     heads,
-		"num_key_value_heads":     t.size("attention.head_count_kv", heads, maxHeads),
+		"num_key_value_heads":     t.layerSize("attention.head_count_kv", 0, heads, maxHeads),
 		"head_dim":                t.headDim,
 		"num_hidden_layers":       t.size("block_count", 0, maxLayers),
-		"intermediate_size":       t.size("feed_forward_length", 0, maxWidth),
+		"intermediate_size":       t.layerSize("feed_forward_length", 0, 0, maxWidth),
 		"max_position_embeddings": t.size("context_length", 0, maxContext),
 		"rms_norm_eps":            m.Positive(t.key("attention.layer_norm_rms_epsilon"), 0),
 		"tie_word_embeddings":     !t.has("output.weight"),
@@ -186,7 +204,11 @@ func (t *Translation) readRoPE() {
 
 	factor := cmp.Or(t.number("rope.scaling.factor"), t.number("rope.scale_linear"), 1)
 	gain := cmp.Or(t.number("rope.scaling.attn_factor"), 1)
-	switch kind := hfconfig.Get(m, t.key("rope.scaling.type"), "linear"); kind {
+	usual := "linear"
+	if t.has("rope_factors_long.weight") { // Phi's files name no type
+		usual = "longrope"
+	}
+	switch kind := hfconfig.Get(m, t.key("rope.scaling.type"), usual); kind {
 	case "none":
 		m.Refuse([]string{"1"}, t.key("rope.scaling.attn_factor"))
 	case "linear":

@@ -39,6 +39,7 @@ type llamaBlock struct {
 	attention   SelfAttention
 	mixer       Layer // if set, it takes the place of attention
 	feedForward FeedForward
+	more        []Layer // after those two
 }
 
 // likeLlama returns Llama's diagram, without biases. Another family changes
@@ -97,6 +98,7 @@ func likeLlamaWith(c *hfconfig.Config, shape Shape, rope *RoPE, vary func(*llama
 			b.mixer = b.attention
 		}
 		d.Decoder.Layers = append(d.Decoder.Layers, b.mixer, b.feedForward)
+		d.Decoder.Layers = append(d.Decoder.Layers, b.more...)
 	}
 	return d
 }

@@ -15,6 +15,8 @@ type RoPE struct {
 	// LongFreqs, if set, replace Freqs in any forward pass that reaches beyond ShortContext tokens.
 	LongFreqs    []float32
 	ShortContext int
+	// Recomputes means that a sequence which outgrows ShortContext starts again with LongFreqs.
+	Recomputes bool
 	// Amplitude multiplies the rotated queries and keys.
 	Amplitude float64
 	Context   int // the positions that it serves

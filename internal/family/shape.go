@@ -68,7 +68,7 @@ var shapeDefaults = sync.OnceValue(func() (all map[string]map[string]any) {
 // otherFamily stands for a model that has no diagram. Its layers slide only where
 // that is certain, since keeping every token is always safe.
 func otherFamily(name string) family {
-	allSlide := slices.Contains([]string{"mixtral", "phi3", "starcoder2"}, name)
+	allSlide := slices.Contains([]string{"mixtral", "starcoder2"}, name)
 	return family{defaults: shapeDefaults()[name], windows: func(c *hfconfig.Config, layers int) []int {
 		used := hfconfig.Get(c, "use_sliding_window", true)
 		return slidingWindows(c, layers, used, func(int) bool { return allSlide })

@@ -98,7 +98,7 @@ type product struct {
 }
 
 func productOf(l *Linear, tokens int) product {
-	return product{fusionSpec{weightsSpec{Codec: l.Codec}, l.Gains != nil, l.Biases != nil, l.Activation, l.Gated, l.Residual, l.Gate != nil, l.Experts > 0}, tokens, l.Columns}
+	return product{fusionSpec{weightsSpec{Codec: l.Codec}, l.Gains != nil, l.Biases != nil, l.Activation, l.Gated, l.Residual, l.Gate != nil || l.Multiplies, l.Experts > 0}, tokens, l.Columns}
 }
 
 func (o product) load(t Tiling) Load {

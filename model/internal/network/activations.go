@@ -8,7 +8,7 @@ import (
 )
 
 // widths count the f32 values of one token in the activations of the same names.
-type widths struct{ wide, mixed, q, k, v int }
+type widths struct{ wide, mixed, q, k, v, vectors int }
 
 // activations are the memory that every forward pass of a runner works in. Each is
 // flat, and a pass uses its start. Only the last two outlive a pass.
@@ -17,6 +17,7 @@ type activations struct {
 	wide    *engine.Tensor // fused Q, K and V, or the inside of a feed-forward layer
 	mixed   *engine.Tensor // attention's output, or a layer's result before its norm
 	q, k, v *engine.Tensor // only with an encoder; q also holds attention's gates, or a delta net's convolution
+	vectors *engine.Tensor // only with layer embeddings
 
 	wanted *engine.Tensor // the hidden states that need logits
 	logits *engine.Tensor
@@ -42,7 +43,7 @@ func (n *Network) largestPass(poolTokens, stepTokens, logitRows int) (tokens, ro
 func (n *Network) ScratchBytes(poolTokens, stepTokens, logitRows int) int64 {
 	tokens, rows := n.largestPass(poolTokens, stepTokens, logitRows)
 	w := n.widest()
-	values := tokens*(n.Hidden+w.wide+w.mixed+w.q+w.k+w.v) + rows*(n.Hidden+n.Vocabulary)
+	values := tokens*(n.Hidden+w.wide+w.mixed+w.q+w.k+w.v+w.vectors) + rows*(n.Hidden+n.Vocabulary)
 	return 4*int64(values) + attentionScratch
 }
 
@@ -53,7 +54,7 @@ func (n *Network) widest() (most widths) {
 		}
 		for _, l := range s.layers {
 			w := l.widths()
-			most = widths{max(most.wide, w.wide), max(most.mixed, w.mixed), max(most.q, w.q), max(most.k, w.k), max(most.v, w.v)}
+			most = widths{max(most.wide, w.wide), max(most.mixed, w.mixed), max(most.q, w.q), max(most.k, w.k), max(most.v, w.v), max(most.vectors, w.vectors)}
 		}
 	}
 	return most
@@ -76,6 +77,7 @@ func (n *Network) newActivations(tokens, logitRows int) (*activations, error) {
 	a.wide = allocate(tokens, most.wide)
 	a.mixed = allocate(tokens, most.mixed)
 	a.q, a.k, a.v = allocate(tokens, most.q), allocate(tokens, most.k), allocate(tokens, most.v)
+	a.vectors = allocate(tokens, most.vectors)
 	a.wanted = allocate(logitRows, n.Hidden)
 	a.logits = allocate(logitRows, n.Vocabulary)
 	a.chosen = allocate(logitRows, 1)

@@ -20,6 +20,7 @@ type forward struct {
 	*ops.Pass
 	*activations
 	tokens int
+	ids    engine.Range   // of the tokens
 	hidden *engine.Tensor // [tokens, Hidden]
 
 	// Self is nil for an encoder, which has no cache. Cross holds the encoder's output.

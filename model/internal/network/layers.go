@@ -27,6 +27,7 @@ type stack struct {
 
 // record embeds ids and runs the layers, which leaves the result in f.hidden.
 func (s *stack) record(f *forward, ids engine.Range) {
+	f.ids = ids
 	f.LookUpScaled(s.embeddings, ids, s.scale, f.hidden)
 	for _, l := range s.layers {
 		l.record(f)
@@ -36,6 +37,11 @@ func (s *stack) record(f *forward, ids engine.Range) {
 // stack loads a stack. EncodedGains are those of the encoder's last norm, if it has cross-attention.
 func (l *loader) stack(s *family.Stack, masking attention.Masking, encodedGains *engine.Tensor) *stack {
 	loaded := &stack{embeddings: l.table(s.Embeddings), scale: cmp.Or(s.EmbeddingScale, 1)}
+	var embeddings *layerEmbeddings
+	if s.LayerEmbeddings != nil {
+		embeddings = l.layerEmbeddings(s.LayerEmbeddings)
+		loaded.layers = append(loaded.layers, embeddings)
+	}
 	cacheLayer := -1
 	for _, described := range s.Layers {
 		switch described := described.(type) {
@@ -46,6 +52,8 @@ func (l *loader) stack(s *family.Stack, masking attention.Masking, encodedGains 
 			loaded.layers = append(loaded.layers, l.crossAttention(described, encodedGains, cacheLayer))
 		case family.DeltaNet:
 			loaded.layers = append(loaded.layers, l.deltaNet(described))
+		case family.LayerEmbedding:
+			loaded.layers = append(loaded.layers, l.layerEmbedding(described, embeddings))
 		case family.FeedForward:
 			loaded.layers = append(loaded.layers, l.feedForward(described))
 		}

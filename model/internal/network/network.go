@@ -34,7 +34,8 @@ type Network struct {
 	deltaNets        map[deltanet.Config]*deltanet.Net
 	encoder, decoder *stack // the encoder may be nil
 	output           *ops.Linear
-	shortContext     int // as in [family.RoPE], or 0 if the frequencies never change
+	shortContext     int  // as in [family.RoPE], or 0 if the frequencies never change
+	recomputes       bool // as in [family.RoPE]
 	tensors          []*engine.Tensor
 	closed           atomic.Bool
 }
@@ -115,6 +116,7 @@ func (n *Network) load(l *loader) {
 	for _, layer := range n.Decoder.Layers {
 		if a, ok := layer.(family.SelfAttention); ok && a.RoPE != nil {
 			n.shortContext = max(n.shortContext, a.RoPE.ShortContext)
+			n.recomputes = a.RoPE.Recomputes
 		}
 	}
 	n.tensors, n.attentions = l.tensors, slices.Collect(maps.Values(l.attentions))

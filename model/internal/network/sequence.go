@@ -21,6 +21,19 @@ type Sequence struct {
 // BeginsLong reports whether LongFreqs rotate a prompt of that many tokens from its start.
 func (n *Network) BeginsLong(tokens int) bool { return n.shortContext > 0 && tokens > n.shortContext }
 
+// Basis returns what to give [Runner.Begin] as the prompt of a line of tokens that has grown from one.
+func (r *Runner) Basis(prompt, line []int32) []int32 {
+	if r.network.recomputes {
+		return line
+	}
+	return prompt
+}
+
+// Outgrown reports whether a sequence must begin again, to compute a line of that many tokens.
+func (r *Runner) Outgrown(s *Sequence, tokens int) bool {
+	return r.network.recomputes && !s.long && r.network.BeginsLong(tokens)
+}
+
 // Begin returns a sequence for a prompt. It holds as much of known, which are the
 // decoder's first tokens, as the cache has. Call it only while no step is open.
 func (r *Runner) Begin(ctx context.Context, prompt, known []int32) (*Sequence, error) {
