@@ -1,5 +1,5 @@
-// Package model generates text with Llama, Mistral, Qwen2, Qwen3, SmolLM3, T5 and
-// Flan-T5 models on a Vulkan device.
+// Package model generates text with Llama, Mistral, Qwen, SmolLM3, Gemma, Phi and T5
+// models on a Vulkan device.
 //
 // [Load] puts a model's weights on a device. A [Generator] adds a paged cache,
 // and runs any number of requests in shared batches. Both work on token ids:
@@ -36,7 +36,7 @@ type Model struct {
 
 // Info describes a model. It is plain data.
 type Info struct {
-	Architecture string // the config's model_type, such as "llama" or "t5"
+	Architecture string // the config's model_type, such as "llama"; of a multimodal model, its text model's
 	// EncoderDecoder means that the output answers the prompt, rather than continuing it.
 	EncoderDecoder bool
 	Vocabulary     int   // token ids are below it

@@ -258,6 +258,7 @@ func (t *Translation) readGeneration() {
 	} else if !errors.Is(err, gguf.ErrNoVocabulary) {
 		t.metadata.Malformed("%v", err)
 	}
+	t.values["suppress_tokens"] = t.file.Metadata["tokenizer.ggml.suppress_tokens"]
 	t.values["repetition_penalty"] = t.metadata.Positive("general.sampling.penalty_repeat", 1)
 }
 

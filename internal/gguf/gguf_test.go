@@ -228,3 +228,18 @@ func FuzzHeader(f *testing.F) {
 		}
 	})
 }
+
+func TestEndTokensKnownByTheirSpelling(t *testing.T) {
+	for name, c := range map[string]struct {
+		tokens []string
+		kinds  []TokenKind
+		want   []int32
+	}{
+		"Gemma 4": {[]string{"</s>", "<turn|>", "<|tool_response>", "<|turn>"}, []TokenKind{UserDefined, Control, UserDefined, Control}, []int32{1, 2}},
+		"Phi-3":   {[]string{"</s>", "<|end|>", "<eos>"}, []TokenKind{Control, UserDefined, Normal}, []int32{0, 1}},
+		"gpt-oss": {[]string{"<|return|>", "<|end|>", "<|call|>"}, []TokenKind{Control, Control, Control}, []int32{0, 2}},
+	} {
+		v := Vocabulary{Tokens: c.tokens, Kinds: c.kinds}
+		assert.Equal(t, c.want, v.EndTokens(), name)
+	}
+}

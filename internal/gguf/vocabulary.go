@@ -23,7 +23,8 @@ const (
 
 // A Vocabulary is what a file says of its tokenizer.
 type Vocabulary struct {
-	// Model is "gpt2", which has Merges and the name of a pre-tokenizer, or "llama", which has Scores.
+	// Model is "gpt2", which has Merges and the name of a pre-tokenizer; "llama", which has Scores; or
+	// "gemma4", which has the tokens of "llama" and Merges.
 	Model, PreTokenizer string
 	Tokens              []string
 	Kinds               []TokenKind // of each token
@@ -33,6 +34,8 @@ type Vocabulary struct {
 	Roles map[string]int32
 	// Options holds those that the file gives, such as "add_bos_token".
 	Options map[string]bool
+	// Name is the model's, which alone tells how some vocabularies treat spaces.
+	Name string
 	// Templates are chat templates by name. The main one has the empty name.
 	Templates map[string]string
 }
@@ -68,6 +71,7 @@ func (m Metadata) Vocabulary() (*Vocabulary, error) {
 		v.Kinds[id] = TokenKind(kinds[id])
 	}
 	v.readRoles(m)
+	v.Name, _ = m["general.name"].(string)
 
 	for key, value := range m {
 		option, isOption := value.(bool)
@@ -110,11 +114,24 @@ func (v *Vocabulary) readRoles(m Metadata) {
 	}
 }
 
-// endSpellings are control tokens that end a text or a turn. A file keeps only one of the end
+// endSpellings are added tokens that end a text or a turn. A file keeps only one of the end
 // tokens that its model lists, so Llama 3's <|eot_id|> may be known by its spelling alone.
 var endSpellings = []string{
 	"</s>", "<eos>", "<|endoftext|>", "<|end_of_text|>", "<｜end▁of▁sentence｜>",
-	"<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<|end|>", "<end_of_turn>",
+	"<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<|end|>", "<end_of_turn>", "<turn|>", "<|tool_response>", "<|return|>", "<|call|>",
+}
+
+// endsAnswer reports whether a token's spelling makes it an end token.
+func (v *Vocabulary) endsAnswer(id int) bool {
+	switch token, kind := v.Tokens[id], v.Kinds[id]; {
+	case kind != Control && kind != UserDefined, !slices.Contains(endSpellings, token):
+		return false
+	case token == "</s>": // Gemma has it as a tag of HTML
+		return kind == Control
+	case token == "<|end|>": // for gpt-oss it ends one message of an answer, such as the reasoning
+		return !slices.Contains(v.Tokens, "<|return|>") || !slices.Contains(v.Tokens, "<|call|>")
+	}
+	return true
 }
 
 // EndTokens returns the ids that end an answer, in order.
@@ -125,8 +142,8 @@ func (v *Vocabulary) EndTokens() []int32 {
 			ends = append(ends, id)
 		}
 	}
-	for id, token := range v.Tokens {
-		if v.Kinds[id] == Control && slices.Contains(endSpellings, token) {
+	for id := range v.Tokens {
+		if v.endsAnswer(id) {
 			ends = append(ends, int32(id))
 		}
 	}

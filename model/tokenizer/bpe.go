@@ -15,6 +15,7 @@ type bpe struct {
 	unknown      []int32 // the unknown token, or none, which drops unknown characters
 	fuseUnknown  bool
 	ignoreMerges bool
+	wholeBreaks  bool // as ignoreMerges, for words that start with a line break
 }
 
 type merge struct{ rank, id int32 }
@@ -70,7 +71,7 @@ func newBPE(s *modelSpec) (model, map[string]int32, error) {
 }
 
 func (m *bpe) appendIDs(ids []int32, word string) ([]int32, error) {
-	if m.ignoreMerges {
+	if m.ignoreMerges || m.wholeBreaks && strings.HasPrefix(word, "\n") {
 		if id, ok := m.vocab[word]; ok {
 			return append(ids, id), nil
 		}

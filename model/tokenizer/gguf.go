@@ -43,7 +43,7 @@ func fromVocabulary(v *gguf.Vocabulary) (*Tokenizer, error) {
 		m.vocab[token] = int32(id)
 		switch kind := v.Kinds[id]; kind {
 		case gguf.Control, gguf.Unknown, gguf.UserDefined:
-			file.AddedTokens = append(file.AddedTokens, addedToken{ID: int32(id), Content: token, Special: kind != gguf.UserDefined})
+			file.AddedTokens = append(file.AddedTokens, addedToken{ID: int32(id), Content: token, Special: kind != gguf.UserDefined, RStrip: takesSpaces(v, token)})
 		case gguf.Unused:
 			unused = append(unused, int32(id))
 		default:
@@ -57,6 +57,8 @@ func fromVocabulary(v *gguf.Vocabulary) (*Tokenizer, error) {
 		startsText, err = describeByteLevel(v, m, &file)
 	case "llama":
 		startsText, err = true, describeSentencePiece(v, m, &file)
+	case "gemma4":
+		startsText, err = true, describeGemma4(v, m, &file)
 	default:
 		err = unsupported("vocabulary (tokenizer.ggml.model)", v.Model)
 	}
@@ -72,6 +74,13 @@ func fromVocabulary(v *gguf.Vocabulary) (*Tokenizer, error) {
 		t.special[id] = true // so that it is not shown
 	}
 	return t, nil
+}
+
+// takesSpaces reports whether an added token takes the spaces after it, as Phi-3's do.
+func takesSpaces(v *gguf.Vocabulary, token string) bool {
+	name := strings.ToLower(v.Name)
+	isPhi3 := strings.Contains(name, "phi-3") || strings.Contains(name, "phi3")
+	return isPhi3 && !slices.Contains([]string{"<unk>", "<s>", "<|endoftext|>"}, token)
 }
 
 func option(v *gguf.Vocabulary, name string, fallback bool) bool {
@@ -113,12 +122,8 @@ func describeByteLevel(v *gguf.Vocabulary, m *bpe, file *tokenizerFile) (startsT
 	if !known {
 		return false, fmt.Errorf("%w, want one of %v,", unsupported("pre-tokenizer (tokenizer.ggml.pre)", v.PreTokenizer), slices.Sorted(maps.Keys(wordRules)))
 	}
-	if v.Merges == nil {
-		return false, errors.New("tokenizer.ggml.merges is missing")
-	}
-	for rank, line := range slices.Backward(v.Merges) { // so that the first of two alike wins
-		left, right, _ := strings.Cut(line, " ")
-		m.addMerge(left, right, int32(rank))
+	if err := m.addMerges(v.Merges); err != nil {
+		return false, err
 	}
 	m.ignoreMerges = rules.wholeWords
 
@@ -155,6 +160,20 @@ func describeSentencePiece(v *gguf.Vocabulary, m *bpe, file *tokenizerFile) erro
 			m.addMerge(token[:cut], token[cut:], int32(len(ascending)-lower))
 		}
 	}
+	describePieces(v, m, file, option(v, "add_space_prefix", true))
+	return nil
+}
+
+// describeGemma4 merges SentencePiece's kind of tokens by a list, within each line and each run of line breaks.
+func describeGemma4(v *gguf.Vocabulary, m *bpe, file *tokenizerFile) error {
+	describePieces(v, m, file, false)
+	file.PreTokenizer = &preTokenizerSpec{Type: "Split", Pattern: patternSpec{Regex: `\n+`}, Behavior: isolated}
+	m.wholeBreaks = true
+	return m.addMerges(v.Merges)
+}
+
+// describePieces spells spaces and unknown characters as SentencePiece does.
+func describePieces(v *gguf.Vocabulary, m *bpe, file *tokenizerFile, spacePrefix bool) {
 	m.bytes, m.fuseUnknown = newByteTokens(m.vocab, true), true
 	if id, exists := v.Roles["unknown"]; exists {
 		m.unknown = []int32{id}
@@ -166,9 +185,19 @@ func describeSentencePiece(v *gguf.Vocabulary, m *bpe, file *tokenizerFile) erro
 	file.Decoder = &decoderSpec{Type: "Sequence", Decoders: []*decoderSpec{
 		{Type: "Replace", Pattern: patternSpec{String: spaceMark}, Content: " "}, {Type: "ByteFallback"}, {Type: "Fuse"},
 	}}
-	if option(v, "add_space_prefix", true) {
+	if spacePrefix {
 		file.Normalizer.Normalizers = append(file.Normalizer.Normalizers, &normalizerSpec{Type: "Prepend", Prepend: spaceMark})
 		file.Decoder.Decoders = append(file.Decoder.Decoders, &decoderSpec{Type: "Strip", Content: " ", Start: 1})
+	}
+}
+
+func (m *bpe) addMerges(lines []string) error {
+	if lines == nil {
+		return errors.New("tokenizer.ggml.merges is missing")
+	}
+	for rank, line := range slices.Backward(lines) { // so that the first of two alike wins
+		left, right, _ := strings.Cut(line, " ")
+		m.addMerge(left, right, int32(rank))
 	}
 	return nil
 }

@@ -110,3 +110,23 @@ func FuzzGGUFVocabulary(f *testing.F) {
 		stream(t, tok.NewStream(nil, tokenizer.WithSpecial), ids)
 	})
 }
+
+// tools/make_gemma_phi_tokenizers.py writes the files.
+func TestVocabulariesOfGemmaAndPhi(t *testing.T) {
+	want := readJSON[struct {
+		Texts []string
+		IDs   map[string][][]int32
+	}](t, "families/ids.json")
+	require.Len(t, want.IDs, 3)
+	for name, cases := range want.IDs {
+		tok := load(t, "testdata/families/"+name)
+		for i, text := range want.Texts {
+			ids, err := tok.Encode(text, tokenizer.WithSpecial)
+			require.NoError(t, err)
+			assert.Equal(t, cases[i], ids, "%s: %+q", name, text)
+			if name != "phi3.gguf" { // which loses spaces
+				assert.Equal(t, "<s>"+text, stream(t, tok.NewStream(nil, tokenizer.WithSpecial), ids))
+			}
+		}
+	}
+}
