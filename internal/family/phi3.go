@@ -35,10 +35,10 @@ func phi3(c *hfconfig.Config, shape Shape) Diagram {
 		a, f := &b.attention, &b.feedForward
 		queries, keys := a.Heads.Query*a.Heads.Dim, a.Heads.KV*a.Heads.Dim
 		qkv := func(first int) Linear {
-			return Linear{Module: b.path + "self_attn.qkv_proj", Fused: Place{first, queries + 2*keys}}
+			return Linear{Module: b.path + "self_attn.qkv_proj", Fused: Place{First: first, Total: queries + 2*keys}}
 		}
 		gateUp := func(first int) Linear {
-			return Linear{Module: b.path + "mlp.gate_up_proj", Fused: Place{first, 2 * f.Inner}}
+			return Linear{Module: b.path + "mlp.gate_up_proj", Fused: Place{First: first, Total: 2 * f.Inner}}
 		}
 		a.Q, a.K, a.V = qkv(0), qkv(queries), qkv(queries+keys)
 		f.Gate, f.Up = gateUp(0), gateUp(f.Inner)
