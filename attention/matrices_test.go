@@ -64,6 +64,7 @@ func TestDecodeOnFragments(t *testing.T) {
 		trial.Case{Config: attention.Config{QHeads: 10, KVHeads: 2, HeadDim: 12, ValueDim: 8}, Sequences: steps, Type: engine.E4M3, LSE: true, Sinks: true},
 		trial.Case{Config: attention.Config{QHeads: 1, HeadDim: 8, Window: 100, Softcap: 5}, Sequences: steps, BlockSize: 6, Splits: 1},
 		trial.Case{Config: attention.Config{QHeads: 2, KVHeads: 1, HeadDim: 16}, Sequences: steps, Type: engine.Int4, Centred: true, LSE: true},
-		trial.Case{Config: attention.Config{QHeads: 1, HeadDim: 8}, Sequences: steps, Type: engine.Int8},
+		trial.Case{Config: attention.Config{QHeads: 1, HeadDim: 8}, Sequences: []paged.Entry{appended(4000, 1)}, Type: engine.E5M2, Splits: 1},
+		trial.Case{Config: attention.Config{QHeads: 1, HeadDim: 128}, Sequences: steps, Type: engine.KeysAndValues(engine.Int8, engine.Int4)},
 	)
 }

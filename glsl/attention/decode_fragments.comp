@@ -9,17 +9,17 @@
 // Variants: ADDRESS
 #version 450
 
-// A team loads a key side by side, and the teams a value. A load is one octet, or two.
-#define VALUE_OCTETS_A_LOAD (1 + uint(PAIRED) * uint(VALUE_OCTETS % (2 * SUBGROUP_TEAMS) == 0))
-#define VALUE_PARTS (CEIL_DIV(VALUE_OCTETS, SUBGROUP_TEAMS) * 8 / HELD_COLUMNS)
 #include "attention/fragment_softmax.glsl"
 
 const uint CREWS = WIDTH / LANES, TILE_ROWS = SUBGROUP_TEAMS * ROWS;
-const uint KEY_LOAD = PAIRED ? 16 : 8, VALUE_LOAD = 8 * VALUE_OCTETS_A_LOAD; // in elements
-const uint KEY_PARTS = LANE_KEYS * 8 / DEPTH, KEY_LOADS = LANE_KEYS * 8 / KEY_LOAD, VALUE_LOADS = VALUE_PARTS * HELD_COLUMNS / VALUE_LOAD;
+// A team loads a key side by side, and the teams a value. A load has 8 elements, or 16.
+const uint KEY_LOAD = PAIRED ? 16 : 8, VALUE_LOAD = 8 << uint(PAIRED) * uint(VALUE_OCTETS % (2 * SUBGROUP_TEAMS) == 0);
+const uint KEY_PARTS = LANE_KEYS * 8 / DEPTH, VALUE_PARTS = CEIL_DIV(VALUE_OCTETS, SUBGROUP_TEAMS) * 8 / HELD_COLUMNS;
+const uint KEY_LOADS = LANE_KEYS * 8 / KEY_LOAD, VALUE_LOADS = VALUE_PARTS * HELD_COLUMNS / VALUE_LOAD;
 const uint TEAM_KEYS = BURST / SUBGROUP_TEAMS;
 
 uvec4 fetchedKeys[TEAM_KEYS][KEY_LOADS], fetchedValues[OWNED][VALUE_LOADS];
+float outputs[ROWS][VALUE_PARTS * DEPTH];
 
 // The queries wait in shared memory, which leaves the registers to loads in flight.
 const uint QUERY_LINE = KEY_PARTS * K / 8 + 1;
@@ -81,14 +81,18 @@ float16_t valueAt(uint i, uint x) {
     return unpackFloat2x16(codePair(VALUE_CODEC, mixed, x % pairs))[i % 2];
 }
 
-void addValueBurst() {
-    UNROLLED(k, BURST / K) {
-        Left weights = weightPart(k);
-        UNROLLED(n, VALUE_PARTS) {
+// addValueBurst sums a burst apart from the running sums, since matrix hardware may round toward zero.
+void addValueBurst(Column shrink) {
+    Left weights[BURST / K];
+    UNROLLED(k, BURST / K) weights[k] = weightPart(k);
+    UNROLLED(n, VALUE_PARTS) {
+        Sums sums = Sums(0);
+        UNROLLED(k, BURST / K) {
             Right values;
             UNROLLED(c, HELD_COLUMNS) UNROLLED(d, DEPTH) values[inColumn(c, d)] = valueAt(k * DEPTH + d, n * HELD_COLUMNS + c);
-            outputs[n] = coopMatMulAdd(weights, values, outputs[n]);
+            sums = coopMatMulAdd(weights[k], values, sums);
         }
+        UNROLLED(r, ROWS) UNROLLED(d, DEPTH) outputs[r][n * DEPTH + d] = fma(outputs[r][n * DEPTH + d], shrink.row[r], sumAt(sums, r, d));
     }
 }
 
@@ -101,8 +105,9 @@ void attendBursts(int first) {
         fetchBurst();
         next = blockOf(first);
         multiplyKeyBurst();
-        weighBurst();
-        addValueBurst();
+        Column shrink;
+        weighBurst(shrink);
+        addValueBurst(shrink);
     } while (first < keysEnd);
 }
 
@@ -113,7 +118,7 @@ void handOver() {
             // The column came from that team's element x.
             uint column = along(n * DEPTH + d), team = column % SUBGROUP_TEAMS, x = column / SUBGROUP_TEAMS;
             uint element = (x / VALUE_LOAD * SUBGROUP_TEAMS + team) * VALUE_LOAD + x % VALUE_LOAD;
-            handed[line + element / 4][element % 4] = sumAt(outputs[n], r, d) * outputFactor(r);
+            handed[line + element / 4][element % 4] = outputs[r][n * DEPTH + d] * outputFactor(r);
         }
         if (teamLane() == 0) handed[line + STATE_AT] = vec4(peak.row[r], total.row[r], weightedOffsets.row[r], 0);
     }
@@ -138,6 +143,7 @@ void main() {
     vec2 gains = headScales();
     beginRows(gains.x);
     stageQueries();
+    UNROLLED(r, ROWS) UNROLLED(i, VALUE_PARTS * DEPTH) outputs[r][i] = 0;
     uint crew = subgroupShuffle(gl_SubgroupID, 0); // for the reason of uniformGroup
     int first = (keysBegin & -int(BURST_IN_ONE_BLOCK ? BURST : 1)) + int(crew * BURST);
     if (max(first, keysBegin) < keysEnd) attendBursts(first);

@@ -5,8 +5,7 @@
 // Keys and values enter as their exact codes, so scales go on scores and weights.
 // Queries and weights are lifted by a power of two to the top of f16's range. A kernel
 // with ROWS at half of HELD_ROWS gives each a second row, for the bits that f16 drops:
-// its products are then nearly as exact as f32's. Define VALUE_PARTS first: the
-// matrices that a row's sums take.
+// its products are then nearly as exact as f32's.
 // Reference: Attend in internal/reference.
 #ifndef FRAGMENT_SOFTMAX_GLSL
 #define FRAGMENT_SOFTMAX_GLSL
@@ -24,7 +23,6 @@ const float TOP = 16384;
 const bool KEYS_IN_PAIRS = IN_PAIRS(KEY_CODEC), VALUES_IN_PAIRS = IN_PAIRS(VALUE_CODEC);
 const uint KEY_PAIRS = KEYS_IN_PAIRS ? KEY_CODEC : F16, VALUE_PAIRS = VALUES_IN_PAIRS ? VALUE_CODEC : F16;
 
-Sums outputs[VALUE_PARTS];
 uvec2 ownScales[OWNED]; // the storedScales of the lane's own keys, which the kernel provides
 Column scoreFactor;    // turns a product into what logitOf expects
 Column heaviest, unit; // the largest weight times its value's scale, and the power of two that stands for TOP
@@ -46,7 +44,7 @@ void setHalves(inout Left left, uint r, uint d, float x) {
 
 float sumAt(Sums sums, uint r, uint d) { return TWO_ROWS ? sums[inRow(r, d)] + sums[inRow(r + ROWS, d)] : sums[inRow(r, d)]; }
 
-// beginRows loads the team's queries, lifted, and clears its sums.
+// beginRows loads the team's queries, and lifts them.
 void beginRows(float keyGain) {
     loadQueries(1);
     Column largest;
@@ -63,7 +61,6 @@ void beginRows(float keyGain) {
         if (KEY_OFFSETS) querySums.row[r] *= queryGain();
         heaviest.row[r] = 0, unit.row[r] = SCALES == DYNAMIC_SCALES ? unitOf(0) : 1;
     }
-    UNROLLED(n, VALUE_PARTS) outputs[n] = Sums(0);
     // Outside a tree, ranges only move forward from row to row.
     plainBegin = subgroupShuffle(viewers[ROWS - 1].first, LANES - 1);
     plainEnd = subgroupShuffle(viewers[0].first + int(viewers[0].count), 0);
@@ -93,17 +90,15 @@ void fitUnits(inout Column shrink) {
     }
 }
 
-// weighBurst turns the scores into weights, and shrinks the sums to match.
-void weighBurst() {
+// weighBurst turns the scores into weights, and returns by how much the earlier sums shrink.
+void weighBurst(out Column shrink) {
     if (HOOKED || PIECEWISE || burstFirst < plainBegin || burstFirst + int(BURST) > plainEnd) UNROLLED(i, OWNED) {
         int key = burstFirst + int(ownKey(i));
         bool here = !PIECEWISE || blockInBurst(key).here;
         UNROLLED(r, ROWS) scores[i].row[r] = logitOf(viewers[r], key, scores[i].row[r], here);
     }
-    Column shrink;
     weighLogits(shrink);
     if (SCALES == DYNAMIC_SCALES) fitUnits(shrink);
-    UNROLLED(n, VALUE_PARTS) UNROLLED(r, HELD_ROWS) UNROLLED(d, DEPTH) outputs[n][inRow(r, d)] *= shrink.row[r % ROWS];
 }
 
 // weightPart returns the weights of the burst's k-th matrix of values.

@@ -10,12 +10,11 @@
 // Variants: ADDRESS
 #version 450
 
-#define VALUE_PARTS CEIL_DIV(VALUE_DIM, N)
 #include "attention/fragment_softmax.glsl"
 
 // Lines of shared memory are counted in quads of 128 bits. Vectors are padded to
 // whole matrices, and each line by one quad more, which spreads a column over the banks.
-const uint KEY_PARTS = CEIL_DIV(KEY_DIM, K), KEY_QUADS = KEY_PARTS * K / 8, VALUE_QUADS = VALUE_PARTS * N / 8;
+const uint KEY_PARTS = CEIL_DIV(KEY_DIM, K), VALUE_PARTS = CEIL_DIV(VALUE_DIM, N), KEY_QUADS = KEY_PARTS * K / 8, VALUE_QUADS = VALUE_PARTS * N / 8;
 const uint KEY_LINE = KEY_QUADS + 1, VALUE_LINE = VALUE_QUADS + 1, VALUES_AT = BURST * KEY_LINE, TILE_ROWS = TEAMS * ROWS;
 // Registers hold the first 128 elements of a query. The rest stay in lines of their own.
 const uint HELD_QUADS = KEY_QUADS < 16 ? KEY_QUADS : 16, HELD_PARTS = HELD_QUADS * 8 / K, REST_LINE = KEY_QUADS > 16 ? KEY_QUADS - 15 : 0;
@@ -28,6 +27,7 @@ shared uvec4 operands[REST_AT + TILE_ROWS * REST_LINE];
 shared uvec2 stagedScales[SCALES == DYNAMIC_SCALES ? BURST : 1];
 
 Left queryParts[HELD_PARTS];
+Sums outputs[VALUE_PARTS];
 
 uint rowLine(uint r) { return (gl_SubgroupID * M + across(r)) * ROW_LINE; }
 
@@ -106,6 +106,12 @@ void multiplyKeyTile() {
     UNROLLED(n, BURST / N) takeScores(n, products[n]);
 }
 
+void weighTile() {
+    Column shrink;
+    weighBurst(shrink);
+    UNROLLED(n, VALUE_PARTS) UNROLLED(r, ROWS) UNROLLED(d, DEPTH) outputs[n][inRow(r, d)] *= shrink.row[r];
+}
+
 void addValueTile() {
     UNROLLED(k, BURST / K) {
         Left weights = weightPart(k);
@@ -132,7 +138,7 @@ void attendTiles() {
         fetchValueTile();
         next = blockOf(first);
         multiplyKeyTile();
-        weighBurst();
+        weighTile();
         stageTile(VALUE_PAIRS, VALUES_AT, VALUE_QUADS);
         barrier();
         fetchKeyTile(next, first);
@@ -162,6 +168,7 @@ void main() {
     vec2 gains = headScales();
     beginRows(gains.x);
     stageQueries();
+    UNROLLED(n, VALUE_PARTS) outputs[n] = Sums(0);
     if (keysBegin < keysEnd) attendTiles();
     returnOutputs();
     endBursts();
