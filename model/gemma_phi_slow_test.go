@@ -4,9 +4,11 @@ package model_test
 
 import (
 	"fmt"
+	"path/filepath"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/vkattn/vkattn/attention"
 	"github.com/vkattn/vkattn/engine"
@@ -15,7 +17,7 @@ import (
 )
 
 func TestGemmaAndPhiMatchTransformers(t *testing.T) {
-	for _, name := range []string{"gemma3", "gemma3-vision", "gemma4", "gemma4-unified", "phi3", "phi4"} {
+	for _, name := range []string{"gemma3", "gemma3-vision", "gemma4", "gemma4-unified", "gemma4-moe", "phi3", "phi4"} {
 		t.Run(name, func(t *testing.T) {
 			g, examples := tiny(t, name, model.GeneratorConfig{Blocks: 256})
 			checkBatched(t, g, examples, tinyTokens)
@@ -34,12 +36,37 @@ func TestGemmaAndPhiMatchTransformers(t *testing.T) {
 }
 
 func TestGemmaAndPhiGenerateAsLlamaCpp(t *testing.T) {
-	for _, name := range []string{"gemma3", "gemma4", "phi4"} {
+	for _, name := range []string{"gemma3", "gemma4", "gemma4-moe", "phi4"} {
 		t.Run(name, func(t *testing.T) {
 			g := newGenerator(t, load(t, enginetest.Device(t), tinyFile(name, "model.gguf")), exactCache)
 			e := longest(t, name, "llama.cpp.json")
 			assert.Equal(t, e.Greedy, generate(t, g, model.Request{Prompt: e.Prompt, MaxTokens: tinyTokens}))
+			assert.InDeltaSlice(t, e.Scores, score(t, g, e), llamaCppTolerance)
 			checkBatched(t, g, readExamples(t, tinyFile(name, "expected.json")), tinyTokens)
+		})
+	}
+}
+
+func TestConversationsWithGemmaAndPhi(t *testing.T) {
+	for _, name := range []string{"gemma4", "phi4"} {
+		t.Run(name, func(t *testing.T) {
+			g, fresh := chatGenerator(t, tinyFile(name, ""), 0), chatGenerator(t, tinyFile(name, ""), 0)
+			c := converse(t, g, model.ConversationConfig{Context: 60})
+			say(t, c, "hi", saying("ahoy"))
+			say(t, c, "ale", saying("cup")) // Phi outgrows its short context here
+			checkLastReply(t, fresh, c, say(t, c, "gum", saying("cup")))
+			require.True(t, c.Undo()) // to before Gemma's window
+			checkLastReply(t, fresh, c, say(t, c, "fig", saying("cup")))
+
+			for _, text := range []string{"cod", "map", "oak"} {
+				say(t, c, text, saying("cup"))
+			}
+			require.Less(t, len(c.Messages()), 12, "old turns were dropped")
+			path := filepath.Join(t.TempDir(), "saved")
+			require.NoError(t, c.SaveFile(t.Context(), path))
+			restored, err := fresh.RestoreConversationFile(t.Context(), path)
+			require.NoError(t, err)
+			assert.InDeltaSlice(t, say(t, c, "sky", saying("cup")).logProbs, say(t, restored, "sky", saying("cup")).logProbs, 1e-3)
 		})
 	}
 }

@@ -23,6 +23,9 @@ import (
 
 // tools/make_gemma_phi_models.py writes the models of these tests.
 
+// llama.cpp rounds activations and keys to f16.
+const llamaCppTolerance = 0.05
+
 var exactCache = model.GeneratorConfig{CacheType: engine.F32, BlockSize: 4, Blocks: 256}
 
 func tinyFile(name, file string) string { return filepath.Join("testdata/tiny", name, file) }
@@ -48,7 +51,7 @@ func TestGemmaAndPhiScoreAsTheirPeers(t *testing.T) {
 				m := load(t, enginetest.Device(t), tinyFile(name, file))
 				scores := score(t, newGenerator(t, m, exactCache), transformers)
 				assert.InDeltaSlice(t, transformers.Scores, scores, 2e-4, file)
-				assert.InDeltaSlice(t, llamaCpp.Scores, scores, 0.05, "it rounds activations and keys to f16")
+				assert.InDeltaSlice(t, llamaCpp.Scores, scores, llamaCppTolerance)
 				assert.NoError(t, m.Warning())
 			}
 		})
@@ -186,6 +189,7 @@ func TestBadGemmaAndPhi(t *testing.T) {
 		{"gemma4", object{"num_kv_shared_layers": 3}, model.ErrFormat, "leaves layer 2 no earlier one"},
 		{"gemma4", object{"rope_parameters": object{}}, model.ErrFormat, "full_attention is missing"},
 		{"gemma4", object{"vocab_size_per_layer_input": 8}, model.ErrUnsupported, "vocab_size_per_layer_input is 8"},
+		{"gemma4-moe", object{"top_k_experts": 5}, model.ErrFormat, "top_k_experts is 5"},
 		{"phi3", object{"rope_parameters": object{"partial_rotary_factor": 0.4}}, model.ErrFormat, "partial_rotary_factor is 0.4"},
 		{"phi3", object{"num_key_value_heads": 1}, model.ErrFormat, "qkv_proj.weight has the shape [64 32]"},
 	} {

@@ -92,6 +92,14 @@ CASES = {
         },
         "phi3",
     ),
+    "gemma4-moe": Case(
+        "gemma4_text",
+        GEMMA4
+        | {"enable_moe_block": True, "num_experts": 4, "top_k_experts": 2, "moe_intermediate_size": 16}
+        | {"attention_k_eq_v": True, "num_global_key_value_heads": 1, "hidden_size_per_layer_input": 0}
+        | {"final_logit_softcapping": 6.0},
+        "gemma4",
+    ),
 }
 
 
@@ -136,6 +144,10 @@ def add_gemma(out: gguf.GGUFWriter, config: Any, full: Any) -> None:
     out.add_value_length_swa(sliding_size)
     out.add_rope_dimension_count(full.head_dim)
     out.add_rope_dimension_count_swa(sliding_size)
+    if config.enable_moe_block:
+        out.add_expert_count(config.num_experts)
+        out.add_expert_used_count(config.top_k_experts)
+        out.add_expert_feed_forward_length(config.moe_intermediate_size)
     turning = np.arange(pairs) < pairs * rope[FULL]["partial_rotary_factor"]
     out.add_tensor("rope_freqs.weight", np.where(turning, 1, 1e30).astype(np.float32))
 
@@ -176,8 +188,10 @@ def write_gguf(folder: Path, architecture: str, config: Any) -> None:
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH[architecture.upper()], len(layers))
     for name, values in weights.items():
         whole = values + 1 if architecture == "gemma3" and "norm" in name else values
-        stored = names.get_name(name.removesuffix(".weight"))
-        out.add_tensor(f"{stored}.weight", whole.astype(np.float16 if values.ndim > 1 else np.float32))
+        stored = f"{names.get_name(name.removesuffix('.weight'))}.weight"
+        if name.endswith("scale"):
+            stored = f"blk.{name.split('.')[2]}.{'ffn_down_exps' if 'per_expert' in name else 'ffn_gate_inp'}.scale"
+        out.add_tensor(stored, whole.astype(np.float16 if values.ndim > 1 else np.float32))
     out.write_header_to_file()
     out.write_kv_data_to_file()
     out.write_tensors_to_file()

@@ -16,7 +16,7 @@ layout(constant_id = 12) const bool BIAS = false;
 layout(constant_id = 13) const uint ACTIVATION = IDENTITY;
 layout(constant_id = 14) const bool GATED = false;    // rows alternate: a gate, then what it multiplies
 layout(constant_id = 15) const bool RESIDUAL = false; // add to the output
-layout(constant_id = 16) const bool MULTIPLY = false; // multiply the output, which holds a gate
+layout(constant_id = 16) const bool MULTIPLY = false; // multiply the output; under CLAMPED_SILU it holds the gate
 layout(constant_id = 17) const bool ROUTED = false;
 const uint PARTS = GATED ? 2 : 1;                     // rows of W for each output
 
@@ -119,7 +119,7 @@ float behindGate(float x) { return ACTIVATION == CLAMPED_SILU ? 1.0 + clampFinit
 void finish(uint token, uint row, vec2 sums) {
     if (token >= job.tokens || row >= job.rows) return;
     if (BIAS) sums += vec2(biases[job.firstBias + row], biases[job.firstBias + row + PARTS - 1]);
-    float value = GATED ? activate(sums.x) * behindGate(sums.y) : MULTIPLY ? behindGate(sums.x) : activate(sums.x);
+    float value = GATED ? activate(sums.x) * behindGate(sums.y) : MULTIPLY && ACTIVATION == CLAMPED_SILU ? behindGate(sums.x) : activate(sums.x);
     uint at = (job.firstResult + token) * outputs + (job.firstOutputRow + row) / PARTS;
     if (RESIDUAL) value += results[at];
     if (MULTIPLY) value *= results[at];

@@ -141,7 +141,8 @@ type FeedForward struct {
 	Inner          int // outputs of Up
 	Activation     abi.Activation
 	After          PostNorm
-	Experts        *Experts // if set, they take the place of the linears
+	Experts        *Experts   // if set, they take the place of the linears
+	Alongside      *Alongside // if set, its experts work beside the linears
 }
 
 func (SelfAttention) isLayer()  {}

@@ -30,6 +30,18 @@ type Experts struct {
 	SharedGate string
 }
 
+// Alongside are experts that read the same hidden state as a [FeedForward], which needs a [PostNorm].
+// Both results are normalized, and their sum is the layer's.
+type Alongside struct {
+	Experts *Experts
+	Norm    string // of the experts' input
+	// RouterGains names the weights of the router's own norm, which are divided by sqrt(Hidden).
+	RouterGains string
+	// Scales names a tensor with a factor for each expert's share.
+	Scales                   string
+	AfterDense, AfterExperts string // the norms of the two results
+}
+
 // expertsKey returns the key that counts the experts. Transformers takes either.
 func expertsKey(c *hfconfig.Config) string {
 	if c.Written("num_local_experts") {
@@ -40,11 +52,16 @@ func expertsKey(c *hfconfig.Config) string {
 
 // readExperts reads the sizes of a block's experts.
 func readExperts(c *hfconfig.Config, b *llamaBlock, router, innerKey string) *Experts {
-	e := &Experts{Router: Linear{Module: b.path + "mlp." + router}, Module: b.path + "mlp.experts", Inner: readInner(c, innerKey)}
+	e := &Experts{Router: Linear{Module: b.path + "mlp." + router}, Module: b.path + "mlp.experts"}
+	return sizeExperts(c, e, "num_experts_per_tok", innerKey)
+}
+
+func sizeExperts(c *hfconfig.Config, e *Experts, chosenKey, innerKey string) *Experts {
+	e.Inner = readInner(c, innerKey)
 	e.Count = c.Size(expertsKey(c), 0, maxWidth)
-	e.Chosen = c.Size("num_experts_per_tok", 0, e.Count)
+	e.Chosen = c.Size(chosenKey, 0, e.Count)
 	if e.Count > abi.MostExperts || e.Chosen > abi.MostChosen {
-		c.Unsupported("%s is %d and num_experts_per_tok is %d, want at most %d and %d", expertsKey(c), e.Count, e.Chosen, abi.MostExperts, abi.MostChosen)
+		c.Unsupported("%s is %d and %s is %d, want at most %d and %d", expertsKey(c), e.Count, chosenKey, e.Chosen, abi.MostExperts, abi.MostChosen)
 	}
 	return e
 }

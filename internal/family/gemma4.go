@@ -11,7 +11,8 @@ import (
 
 // Gemma 4 is Gemma 3 with plain norms, also of values, and larger heads in the layers without a
 // window. Its last layers may read the keys and values of earlier ones, and each block may end
-// with an embedding of its own. The "unified" models have the same text model.
+// with an embedding of its own, or have experts beside its feed-forward layer. The
+// "unified" models have the same text model.
 func init() {
 	f := family{
 		name:       "gemma4_text",
@@ -30,7 +31,7 @@ func init() {
 		},
 		perLayer: gemma4Shapes,
 		diagram:  gemma4,
-		gguf: ggufForm{architecture: "gemma4", configure: configureGemma4, modules: gemmaModules(map[string]string{
+		gguf: ggufForm{architecture: "gemma4", experts: true, configure: configureGemma4, modules: gemmaModules(map[string]string{
 			"model.embed_tokens_per_layer":             "per_layer_token_embd",
 			"model.per_layer_model_projection":         "per_layer_model_proj",
 			"model.per_layer_projection_norm":          "per_layer_proj_norm",
@@ -38,6 +39,17 @@ func init() {
 			"model.layers.#.per_layer_projection":      "blk.#.proj",
 			"model.layers.#.post_per_layer_input_norm": "blk.#.post_norm",
 			"model.layers.#.layer_scalar":              "blk.#.layer_output_scale.weight",
+
+			"model.layers.#.router.proj":                  "blk.#.ffn_gate_inp",
+			"model.layers.#.router.scale":                 "blk.#.ffn_gate_inp.scale",
+			"model.layers.#.router.per_expert_scale":      "blk.#.ffn_down_exps.scale",
+			"model.layers.#.experts.gate_proj":            "blk.#.ffn_gate_exps",
+			"model.layers.#.experts.up_proj":              "blk.#.ffn_up_exps",
+			"model.layers.#.experts.gate_up_proj":         "blk.#.ffn_gate_up_exps",
+			"model.layers.#.experts.down_proj":            "blk.#.ffn_down_exps",
+			"model.layers.#.pre_feedforward_layernorm_2":  "blk.#.pre_ffw_norm_2",
+			"model.layers.#.post_feedforward_layernorm_1": "blk.#.post_ffw_norm_1",
+			"model.layers.#.post_feedforward_layernorm_2": "blk.#.post_ffw_norm_2",
 		})},
 	}
 	register(f)
@@ -102,7 +114,6 @@ func readLayerConfigs(all *hfconfig.Config, layers []LayerShape) {
 
 func gemma4(c *hfconfig.Config, shape Shape) Diagram {
 	c.Refuse([]string{`"vision"`}, "use_bidirectional_attention")
-	c.Refuse([]string{"false"}, "enable_moe_block")
 	ropes, embeddings := gemma4RoPEs(c), readLayerEmbeddings(c, shape)
 	last := shape.PerLayer[shape.Layers-1]
 
@@ -128,6 +139,9 @@ func gemma4(c *hfconfig.Config, shape Shape) Diagram {
 			f.Inner *= 2
 		}
 		checkSizes(c, c.Size("hidden_size", 0, maxWidth), f.Inner, a.Heads)
+		if hfconfig.Get(c, "enable_moe_block", false) {
+			f.Alongside = gemma4Experts(c, b.path)
+		}
 
 		scalar := b.path + "layer_scalar"
 		if embeddings == nil {
@@ -142,6 +156,15 @@ func gemma4(c *hfconfig.Config, shape Shape) Diagram {
 	})
 	d.Decoder.LayerEmbeddings, d.Leftovers = embeddings, append(d.Leftovers, leftovers...)
 	return d
+}
+
+func gemma4Experts(c *hfconfig.Config, path string) *Alongside {
+	experts := &Experts{Router: Linear{Module: path + "router.proj"}, Module: path + "experts", Normalize: true}
+	return &Alongside{
+		Experts: sizeExperts(c, experts, "top_k_experts", "moe_intermediate_size"),
+		Norm:    path + "pre_feedforward_layernorm_2", RouterGains: path + "router.scale", Scales: path + "router.per_expert_scale",
+		AfterDense: path + "post_feedforward_layernorm_1", AfterExperts: path + "post_feedforward_layernorm_2",
+	}
 }
 
 // gemma4RoPEs returns a reader of the RoPE for a kind of layer and a size of head.
@@ -189,6 +212,11 @@ func configureGemma4(t *Translation) {
 	if len(slides) != layers {
 		m.Malformed("%s has %d items for %d layers", t.key("attention.sliding_window_pattern"), len(slides), layers)
 		return
+	}
+
+	if t.number("expert_count") != 0 {
+		t.readExperts("moe_intermediate_size")
+		t.values["enable_moe_block"], t.values["top_k_experts"] = true, t.values["num_experts_per_tok"]
 	}
 
 	types, perLayer := slices.Repeat([]string{slidingLayer}, layers), map[int]any{}

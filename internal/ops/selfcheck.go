@@ -147,7 +147,7 @@ func (s *sample) layer(f fusionSpec, experts, rows, columns int) (l *Linear, wan
 	if f.Activation == ClampedSiLU {
 		common.Activation, common.BehindGate = reference.ClampedSwiGLU(float64(sampleClamp.Steepness), float64(sampleClamp.Limit))
 	}
-	if f.Multiply {
+	if f.Multiply && f.Activation == ClampedSiLU {
 		common.Activation = common.BehindGate
 	}
 	deviation = 1 / math.Sqrt(float64(columns))

@@ -98,7 +98,11 @@ type product struct {
 }
 
 func productOf(l *Linear, tokens int) product {
-	return product{fusionSpec{weightsSpec{Codec: l.Codec}, l.Gains != nil, l.Biases != nil, l.Activation, l.Gated, l.Residual, l.Gate != nil || l.Multiplies, l.Experts > 0}, tokens, l.Columns}
+	activation := l.Activation
+	if l.Gate != nil && activation != ClampedSiLU { // no other changes what a gate multiplies
+		activation = Identity
+	}
+	return product{fusionSpec{weightsSpec{Codec: l.Codec}, l.Gains != nil, l.Biases != nil, activation, l.Gated, l.Residual, l.Gate != nil || l.Multiplies, l.Experts > 0}, tokens, l.Columns}
 }
 
 func (o product) load(t Tiling) Load {

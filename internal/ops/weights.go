@@ -112,7 +112,7 @@ type Linear struct {
 	// Gate, if set, is a layer over the same input, whose results multiply these. It
 	// stands in for Gated where the codecs differ. Neither layer may be Residual.
 	Gate *Linear
-	// Multiplies means that the results multiply what the output holds.
+	// Multiplies means that the activated results multiply what the output holds. It is not for ClampedSiLU.
 	Multiplies bool
 	// Experts, unless it is zero, says how many layers' rows and biases follow each other. They serve a [Mixture].
 	Experts int

@@ -16,7 +16,7 @@ type activations struct {
 	states  *engine.Tensor // the hidden state of each token
 	wide    *engine.Tensor // fused Q, K and V, or the inside of a feed-forward layer
 	mixed   *engine.Tensor // attention's output, or a layer's result before its norm
-	q, k, v *engine.Tensor // only with an encoder; q also holds attention's gates, or a delta net's convolution
+	q, k, v *engine.Tensor // only with an encoder; q is also spare room for other layers
 	vectors *engine.Tensor // only with layer embeddings
 
 	wanted *engine.Tensor // the hidden states that need logits

@@ -76,6 +76,9 @@ func appendSettings(text []byte, stack *family.Stack) []byte {
 			text = fmt.Appendf(text, "delta net %d %d %d %d %t\n", l.KeyHeads, l.ValueHeads, l.KeyDim, l.ValueDim, l.Converted)
 		case family.FeedForward:
 			text = fmt.Appendf(text, "feed-forward %d\n", l.Activation)
+			if l.Alongside != nil {
+				text = fmt.Appendf(text, "alongside %d\n", l.Alongside.Experts.Chosen)
+			}
 			if e := l.Experts; e != nil {
 				text = fmt.Appendf(text, "experts %d %d %t %g %g\n", e.Count, e.Chosen, e.Normalize, e.Steepness, e.Limit)
 			}

@@ -210,6 +210,9 @@ type feedForward struct {
 }
 
 func (l *loader) feedForward(n family.FeedForward) layer {
+	if n.Alongside != nil {
+		return l.alongside(n)
+	}
 	if n.Experts != nil {
 		return l.mixture(n)
 	}
