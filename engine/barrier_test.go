@@ -9,6 +9,7 @@ import (
 	"github.com/vkattn/vkattn/engine"
 	"github.com/vkattn/vkattn/engine/internal/vk"
 	"github.com/vkattn/vkattn/internal/harness/enginetest"
+	"github.com/vkattn/vkattn/internal/kernel"
 	"github.com/vkattn/vkattn/spirv"
 )
 
@@ -69,7 +70,7 @@ func TestLaunchesOverInterleavedRowsNeedNoBarrier(t *testing.T) {
 	for _, launch := range []struct{ first, stride int }{{0, 2}, {1, 2}, {0, 1}} { // even rows, odd rows, all
 		args := []engine.Arg{engine.Bind("Rows", y.Range()), engine.Uint("first", uint32(launch.first)), engine.Uint("stride", uint32(launch.stride))}
 		for row := launch.first; row < rows; row += launch.stride {
-			args = append(args, engine.Touches("Rows", y.Range().Sub(4*int64(row), 4)))
+			args = append(args, kernel.Touches("Rows", y.Range().Sub(4*int64(row), 4)))
 		}
 		rec.Dispatch(p, engine.Grid{X: rows / launch.stride}, args...)
 	}
@@ -94,16 +95,16 @@ func TestWhatTouchesIsOrderedWith(t *testing.T) {
 		}
 	}
 	z := enginetest.Tensor(t, dev, engine.F32, []float32{1}, 1).Range()
-	half := launch(x, y, engine.Touches("Y", y.Sub(0, 2)))
+	half := launch(x, y, kernel.Touches("Y", y.Sub(0, 2)))
 	for name, c := range map[string]struct {
 		other    func(*engine.Recording)
 		barriers int64
 	}{
-		"another word":         {launch(x, y, engine.Touches("Y", y.Sub(4, 4))), 0},
-		"no byte":              {launch(x, y, engine.Touches("Y", y.Sub(0, 0))), 0},
-		"the rest of the word": {launch(x, y, engine.Touches("Y", y.Sub(2, 2))), 1},
-		"the zero Range":       {launch(x, y, engine.Touches("Y", engine.Range{})), 1},
-		"a readonly block":     {launch(y, z, engine.Touches("X", y.Sub(4, 4))), 1},
+		"another word":         {launch(x, y, kernel.Touches("Y", y.Sub(4, 4))), 0},
+		"no byte":              {launch(x, y, kernel.Touches("Y", y.Sub(0, 0))), 0},
+		"the rest of the word": {launch(x, y, kernel.Touches("Y", y.Sub(2, 2))), 1},
+		"the zero Range":       {launch(x, y, kernel.Touches("Y", engine.Range{})), 1},
+		"a readonly block":     {launch(y, z, kernel.Touches("X", y.Sub(4, 4))), 1},
 		"a fill":               {func(rec *engine.Recording) { rec.Fill(y.Sub(4, 4), 0) }, 1},
 	} {
 		before := dev.Stats().Barriers

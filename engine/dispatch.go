@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/vkattn/vkattn/engine/internal/vk"
+	"github.com/vkattn/vkattn/internal/touch"
 	"github.com/vkattn/vkattn/spirv"
 )
 
@@ -67,14 +68,10 @@ func Reads(r Range) Arg { return Arg{role: roleReads, memory: r} }
 // Writes declares memory that the shader writes, and may read, by address.
 func Writes(r Range) Arg { return Arg{role: roleWrites, memory: r} }
 
-// Touches declares that, of the range bound to a writable block, the dispatch reads or writes only
-// r and the ranges of its other Touches for that block. Dispatches that write different words of
-// overlapping bindings then need no barrier, and may run together. An empty r declares no byte,
-// and the zero Range is ignored. Nothing checks that the shader keeps to what is declared.
-//
-// Copies and readonly blocks are still ordered with the whole binding, because synchronization
-// validation would report them. To free those too, bind narrower ranges.
-func Touches(block string, r Range) Arg { return Arg{role: roleTouches, name: block, memory: r} }
+// touches is kernel.Touches, which has the contract.
+func touches(block string, r Range) Arg { return Arg{role: roleTouches, name: block, memory: r} }
+
+func init() { touch.Declare = touches }
 
 // Dispatch runs a pipeline. args must give every storage block and push constant once, by its
 // GLSL name. Barriers follow from the blocks' readonly qualifiers and from where ranges overlap.

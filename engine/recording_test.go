@@ -14,6 +14,7 @@ import (
 
 	"github.com/vkattn/vkattn/engine"
 	"github.com/vkattn/vkattn/internal/harness/enginetest"
+	"github.com/vkattn/vkattn/internal/kernel"
 )
 
 // scalar is a Source of one float.
@@ -221,9 +222,9 @@ func TestBadCommands(t *testing.T) {
 		"zero Range":            {engine.ErrInvalid, func(r rec) { axpy(r, p, 1, engine.Range{}, y) }},
 		"block X":               {engine.ErrWrongDevice, func(r rec) { axpy(r, p, 1, foreign, y) }},
 		"pipeline axpy":         {engine.ErrWrongDevice, func(r rec) { axpy(r, foreignPipeline, 1, y, y) }},
-		`no block "V"`:          {engine.ErrInvalid, func(r rec) { r.Dispatch(p, one, engine.Touches("V", y)) }},
-		"not within the bound":  {engine.ErrInvalid, func(r rec) { axpy(r, p, 1, y, y.Sub(0, 4), engine.Touches("Y", y)) }},
-		"part of block Y":       {engine.ErrInvalid, func(r rec) { axpy(r, p, 1, y, y, engine.Touches("Y", y.Sub(4, 8))) }},
+		`no block "V"`:          {engine.ErrInvalid, func(r rec) { r.Dispatch(p, one, kernel.Touches("V", y)) }},
+		"not within the bound":  {engine.ErrInvalid, func(r rec) { axpy(r, p, 1, y, y.Sub(0, 4), kernel.Touches("Y", y)) }},
+		"part of block Y":       {engine.ErrInvalid, func(r rec) { axpy(r, p, 1, y, y, kernel.Touches("Y", y.Sub(4, 8))) }},
 		"overlap":               {engine.ErrInvalid, func(r rec) { r.Copy(y.Sub(0, 5), y.Sub(3, 5)) }},
 		"4 bytes into 8":        {engine.ErrInvalid, func(r rec) { r.Copy(y, r.Scratch(4)) }},
 		"Upload of 3 bytes":     {engine.ErrInvalid, func(r rec) { r.Upload(y, make([]byte, 3)) }},

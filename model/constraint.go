@@ -12,19 +12,12 @@ import (
 	"github.com/vkattn/vkattn/model/tokenizer"
 )
 
-// The limits of a [Request.Schema].
-const (
-	MaxSchemaBytes = grammar.MaxBytes
-	// MaxSchemaDepth bounds the nesting of its JSON, and any chain of $ref, allOf and anyOf.
-	MaxSchemaDepth = grammar.MaxDepth
-)
-
 // keptAutomata is how many schemas and lists of choices a generator keeps compiled.
 const keptAutomata = 32
 
 // CheckSchema returns the error that a request with this [Request.Schema] would get. A keyword that
-// cannot be enforced is [ErrUnsupported]. A schema that is malformed, beyond the limits, or that
-// nothing satisfies is [engine.ErrInvalid].
+// cannot be enforced is [ErrUnsupported]. A schema that is malformed, has over 1 MiB, nests over
+// 128 deep, or that nothing satisfies is [engine.ErrInvalid].
 func CheckSchema(schema []byte) error {
 	_, err := compileSchema(schema)
 	return err

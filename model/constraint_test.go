@@ -127,7 +127,7 @@ func TestChoicesWithSentencePiece(t *testing.T) {
 
 func TestBadConstraints(t *testing.T) {
 	g := chatGenerator(t, "testdata/tiny/llama", 0)
-	deep := strings.Repeat(`{"items":`, model.MaxSchemaDepth) + "{}" + strings.Repeat("}", model.MaxSchemaDepth)
+	deep := strings.Repeat(`{"items":`, 128) + "{}" + strings.Repeat("}", 128)
 	for want, r := range map[string]model.Request{
 		"nothing satisfies it":  {Schema: []byte(`{"type": "string", "enum": [1]}`)},
 		"nested over 128":       {Schema: []byte(deep)},

@@ -201,7 +201,7 @@ func (p *Pass) multiply(c piece, grid engine.Grid, o operands) {
 	l := c.layer
 	p.Rec.Dispatch(c.pipeline, grid,
 		engine.Bind("Weights", rowsOf(c.tensor, o.firstRow, o.rows)),
-		engine.Bind("Inputs", o.inputs), engine.Bind("Results", o.results), engine.Touches("Results", o.written),
+		engine.Bind("Inputs", o.inputs), engine.Bind("Results", o.results), kernel.Touches("Results", o.written),
 		kernel.Optional("Gains", l.Gains.Range()), kernel.Optional("Biases", l.Biases.Range()), kernel.Optional("Parties", o.parties),
 		count("octets", l.Columns/8), c.rowQuads(), count("rows", o.rows), count("firstRow", c.firstRow+o.firstRow),
 		count("tokens", o.tokens), count("tokenQuads", o.tokenQuads), count("outputs", l.Outputs()), engine.Float("epsilon", p.epsilon),

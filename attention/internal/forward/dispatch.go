@@ -101,7 +101,7 @@ func (d *dispatcher) appendResultArgs(args []engine.Arg, l *schedule.Launch) []e
 func (d *dispatcher) appendTouches(args []engine.Arg, l *schedule.Launch) []engine.Arg {
 	touches := func(block string, memory engine.Range, rowBytes int) {
 		if memory.Size() > 0 {
-			args = append(args, engine.Touches(block, memory.Sub(int64(l.FirstResult)*int64(rowBytes), int64(l.Results)*int64(rowBytes))))
+			args = append(args, kernel.Touches(block, memory.Sub(int64(l.FirstResult)*int64(rowBytes), int64(l.Results)*int64(rowBytes))))
 		}
 	}
 	touches("Output", d.Out.Range, d.Out.RowBytes())

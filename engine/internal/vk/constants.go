@@ -25,7 +25,6 @@ const (
 	StructureTypePipelineExecutableStatisticKHR                        = 1000269004
 	StructureTypeValidationFeaturesEXT                                 = 1000247000
 	StructureTypeDebugUtilsMessengerCreateInfoEXT                      = 1000128004
-	StructureTypeDebugUtilsMessengerCallbackDataEXT                    = 1000128003
 	StructureTypeApplicationInfo                                       = 0
 	StructureTypeInstanceCreateInfo                                    = 1
 	StructureTypeDeviceQueueCreateInfo                                 = 2
