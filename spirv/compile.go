@@ -16,7 +16,7 @@ type CompileOptions struct {
 	// Defines are preprocessor macros, by name. A value may be empty.
 	Defines map[string]string
 	// Includes are searched in order for the files that #include names. Use
-	// os.DirFS for a folder.
+	// os.DirFS for a folder, and glsl.Includes for the library's own.
 	Includes []fs.FS
 }
 
