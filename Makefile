@@ -3,7 +3,7 @@
 require := tools/setup/require
 sample := testdata/smollm2_layer.safetensors
 
-.PHONY: run viewer test build dist compare gpu-kit against roofline generate lint api release-baseline go device
+.PHONY: run viewer capi test build dist compare gpu-kit against roofline generate lint api release-baseline go device
 .NOTPARALLEL:
 
 # Runs a real model's tensors through the paged cache and compares with PyTorch.
@@ -23,6 +23,16 @@ viewer: device
 	CGO_ENABLED=1 go build -tags viewer -o bin/viewer ./tools/viewer
 	bin/viewer $(ARGS)
 
+# Builds the C library, and runs a C++ application that lends it a device. bin/capi has it as it ships.
+capi_flags := -O2 -Wall -Wextra -Werror -Icapi -Lbin -lvkattn -Wl,-rpath,'$$ORIGIN'
+capi: device
+	@$(require) capi-tools
+	tools/setup/build-capi linux bin/capi
+	ln -f bin/capi/lib/libvkattn.so bin/libvkattn.so
+	$(CC) -o bin/capi-steps capi/tests/steps.c $(capi_flags)
+	$(CXX) -std=c++17 -o bin/attend capi/examples/attend.cpp $(capi_flags) -lvulkan
+	bin/attend
+
 # Go's test cache does not see a change of driver, hence -count=1. CI also runs the long tests.
 test: device
 	@$(require) test-tools
@@ -31,7 +41,7 @@ test: device
 build: go
 	go build -o bin/vkattn ./tools/vkattn
 
-# Packs the command for every system into dist/. VERSION names the release.
+# Packs the command for every system, and the C library, into dist/. VERSION names the release.
 dist: go
 	@tools/setup/dist
 
