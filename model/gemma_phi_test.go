@@ -58,6 +58,13 @@ func TestGemmaAndPhiScoreAsTheirPeers(t *testing.T) {
 	}
 }
 
+// Scoring computes all tokens but the last, which still counts toward the short context of 24.
+func TestPhiScoresJustBeyondItsShortContext(t *testing.T) {
+	g, examples := tiny(t, "phi4", exactCache)
+	e := examples[3]
+	assert.InDeltaSlice(t, e.Scores[:24], score(t, g, example{Prompt: e.Prompt[:25]}), 2e-4)
+}
+
 func TestMultimodalCheckpointsLoadTheirTextModel(t *testing.T) {
 	const name = "gemma3-vision"
 	e := longest(t, name, "expected.json")

@@ -39,12 +39,15 @@ func TestDefaultsOfAbsentKeys(t *testing.T) {
 		endTokens                          []int32
 	}
 	for name, want := range map[string]facts{
-		"llama":   {32000, 2048, 4096, 11008, []int32{2}},
-		"mistral": {32000, 131072, 4096, 14336, []int32{2}},
-		"qwen2":   {151936, 32768, 4096, 22016, nil},
-		"qwen3":   {151936, 32768, 4096, 22016, nil},
-		"smollm3": {128256, 32768, 2048, 11008, []int32{128001}},
-		"t5":      {32128, 512, 512, 2048, []int32{1}},
+		"llama":               {32000, 2048, 4096, 11008, []int32{2}},
+		"mistral":             {32000, 131072, 4096, 14336, []int32{2}},
+		"qwen2":               {151936, 32768, 4096, 22016, nil},
+		"qwen3":               {151936, 32768, 4096, 22016, nil},
+		"smollm3":             {128256, 32768, 2048, 11008, []int32{128001}},
+		"phi3":                {32064, 4096, 3072, 8192, []int32{32000}},
+		"gemma3_text":         {262208, 131072, 2304, 9216, []int32{1}},
+		"gemma4_unified_text": {262144, 262144, 2304, 9216, []int32{1}},
+		"t5":                  {32128, 512, 512, 2048, []int32{1}},
 	} {
 		d, err := parseConfig([]byte(`{"model_type": "`+name+`"}`), []byte("{}"))
 		require.NoError(t, err)
@@ -102,4 +105,21 @@ func FuzzParseConfig(f *testing.F) {
 			}
 		}
 	})
+}
+
+func TestGemma4WithoutAnyKey(t *testing.T) {
+	d, err := parseConfig([]byte(`{"model_type": "gemma4"}`), []byte("{}"))
+	require.NoError(t, err)
+	var attentions []family.SelfAttention
+	for _, layer := range d.Decoder.Layers {
+		if a, ok := layer.(family.SelfAttention); ok {
+			attentions = append(attentions, a)
+		}
+	}
+	sliding, full := attentions[4], attentions[5]
+	assert.Equal(t, [4]int{256, 512, 512, 0}, [4]int{sliding.Heads.Dim, sliding.Window, full.Heads.Dim, full.Window})
+	assert.InEpsilon(t, 9.30572e-1, sliding.RoPE.Freqs[1], 1e-5)
+	assert.InEpsilon(t, 3.33762e-2, full.RoPE.Freqs[63], 1e-5)
+	assert.Zero(t, full.RoPE.Freqs[64])
+	assert.Equal(t, 256, d.Decoder.LayerEmbeddings.Width)
 }

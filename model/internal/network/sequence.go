@@ -23,7 +23,7 @@ func (n *Network) BeginsLong(tokens int) bool { return n.shortContext > 0 && tok
 
 // Basis returns what to give [Runner.Begin] as the prompt of a line of tokens that has grown from one.
 func (r *Runner) Basis(prompt, line []int32) []int32 {
-	if r.network.recomputes {
+	if r.network.recomputes && len(line) > len(prompt) {
 		return line
 	}
 	return prompt
