@@ -53,11 +53,11 @@ func TestGGUFHasTheIdentityOfItsWeights(t *testing.T) {
 func TestBadGGUF(t *testing.T) {
 	changed := func(changes gguf.Metadata) string { return gguftest.Changed(t, ggufFolder+"mistral.gguf", changes) }
 	for message, changes := range map[string]gguf.Metadata{
-		`(general.architecture) is "mamba", want one of [llama qwen2 qwen3`: {"general.architecture": "mamba"},
-		`general.type is "adapter"`:                                         {"general.type": "adapter"},
-		"llama.expert_count = 8":                                            {"llama.expert_count": uint32(8)},
-		"llama.rope.dimension_count is 4":                                   {"llama.rope.dimension_count": uint32(4)},
-		`rope.scaling.type is "new"`:                                        {"llama.rope.scaling.type": "new"},
+		`(general.architecture) is "mamba", want one of [gemma3 gemma4`: {"general.architecture": "mamba"},
+		`general.type is "adapter"`:                                     {"general.type": "adapter"},
+		"llama.expert_count = 8":                                        {"llama.expert_count": uint32(8)},
+		"llama.rope.dimension_count is 4":                               {"llama.rope.dimension_count": uint32(4)},
+		`rope.scaling.type is "new"`:                                    {"llama.rope.scaling.type": "new"},
 	} {
 		checkRefused(t, changed(changes), model.ErrUnsupported, message)
 	}

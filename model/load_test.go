@@ -150,15 +150,15 @@ func checkRefused(t *testing.T, dir string, kind error, message string) {
 
 func TestBadConfigs(t *testing.T) {
 	for message, options := range map[string]object{
-		`is "gpt2", want one of [llama mistral qwen2 qwen3 qwen3_5_text smollm3 t5]`: {"model_type": "gpt2"},
-		"LlamaForSequenceClassification":                                             {"architectures": []string{"LlamaForSequenceClassification"}},
-		"quantization_config":                                                        {"quantization_config": object{"bits": 4}},
-		`rope_type is "axial"`:                                                       {"rope_parameters": object{"rope_type": "axial"}},
-		"mrope_section":                                                              {"rope_parameters": object{"mrope_section": []int{1, 3}}},
-		"partial_rotary_factor = 0.5":                                                {"partial_rotary_factor": 0.5},
-		`activation "gelu"`:                                                          {"hidden_act": "gelu"},
-		"linear_attention":                                                           {"layer_types": []string{"full_attention", "linear_attention"}},
-		"multiples of 8":                                                             {"hidden_size": 20},
+		`is "gpt2", want one of [gemma3_text gemma4_text`: {"model_type": "gpt2"},
+		"LlamaForSequenceClassification":                  {"architectures": []string{"LlamaForSequenceClassification"}},
+		"quantization_config":                             {"quantization_config": object{"bits": 4}},
+		`rope_type is "axial"`:                            {"rope_parameters": object{"rope_type": "axial"}},
+		"mrope_section":                                   {"rope_parameters": object{"mrope_section": []int{1, 3}}},
+		"partial_rotary_factor = 0.5":                     {"partial_rotary_factor": 0.5},
+		`activation "gelu"`:                               {"hidden_act": "gelu"},
+		"linear_attention":                                {"layer_types": []string{"full_attention", "linear_attention"}},
+		"multiples of 8":                                  {"hidden_size": 20},
 	} {
 		checkRefused(t, variant(t, "llama", options), model.ErrUnsupported, message)
 	}
