@@ -10,7 +10,7 @@
 layout(local_size_x_id = 0) in;
 layout(constant_id = 0) const uint WIDTH = 64;
 layout(constant_id = 1) const uint TAPS = 4;
-layout(constant_id = 2) const uint TILE = 8; // at least PAST
+layout(constant_id = 2) const uint TILE = 8; // at least PAST, unless it holds every stretch
 const uint PAST = TAPS - 1;
 
 layout(push_constant) uniform Parameters {

@@ -58,14 +58,17 @@ func (k *Kernels) Record(rec *engine.Recording, l *Layout, c *Call) {
 }
 
 func (k *Kernels) recordConvolution(rec *engine.Recording, b band, c *Call) (results kernel.View) {
-	spec, channels := k.geometry.convolve, k.Channels()
+	pipeline, spec, channels := k.convolve, k.geometry.convolve, k.Channels()
+	if b.chunked == 0 {
+		pipeline = k.convolveOne
+	}
 	inputs, filters, states := c.QKV.view(b), kernel.ViewOf(c.Filters, 4), kernel.ViewOf(c.States, 4)
 	results = kernel.RowsView(c.Convolved, 0, b.rows, 4*channels, 4)
 	grid := engine.Grid{
 		X: kernel.CeilDiv(channels, spec.Width), Y: kernel.CeilDiv(b.longest, spec.Tile), Z: b.steps + b.chunked,
 		Work: floatWork(2 * channels * (b.rows + k.Taps*(b.steps+b.chunked))),
 	}
-	rec.Dispatch(k.convolve, grid,
+	rec.Dispatch(pipeline, grid,
 		engine.Bind("Stretches", c.Stretches), count("firstStretch", b.firstStretch), count("channels", channels),
 		engine.Bind("Inputs", inputs.Range), count("inputStride", c.QKV.Stride), engine.Uint("inputSkip", inputs.Skip),
 		engine.Bind("Filters", filters.Range), engine.Uint("filterSkip", filters.Skip),

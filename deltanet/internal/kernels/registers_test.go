@@ -15,6 +15,7 @@ func TestKernelsFitTheirRegisters(t *testing.T) {
 	for _, dim := range []int{64, 128, 256} {
 		g := geometryFor(kernel.Profile(dev), Shape{KeyDim: dim, ValueDim: dim, Taps: 4}, false)
 		enginetest.FitsRegisters(t, dev, g.convolve)
+		enginetest.FitsRegisters(t, dev, g.convolveOne)
 		enginetest.FitsRegisters(t, dev, g.step)
 		enginetest.FitsRegisters(t, dev, g.chunk)
 		enginetest.FitsRegisters(t, dev, g.gate)

@@ -48,7 +48,9 @@ func prove(dev *engine.Device, s Shape, g geometry, lastResort bool) (*Kernels, 
 		if err != nil {
 			return tuning.CompileError(err)
 		}
-		return k.selfCheck(dev)
+		// A step alone, and one beside a prompt with a snapshot within a chunk.
+		step, prompt := Entry{Tokens: 1, From: 0, To: 2}, Entry{Tokens: 21, From: 1, To: 3, Snapshot: 4, SnapshotAfter: 11}
+		return errors.Join(k.selfCheck(dev, step), k.selfCheck(dev, step, prompt))
 	})
 	if err != nil {
 		return nil, err
@@ -56,10 +58,13 @@ func prove(dev *engine.Device, s Shape, g geometry, lastResort bool) (*Kernels, 
 	return compile(dev, s, g)
 }
 
-// selfCheck runs a step, and a prompt with a snapshot within a chunk, against the reference.
-func (k *Kernels) selfCheck(dev *engine.Device) (err error) {
-	const tokens, slots = 22, 5
-	entries := []Entry{{Tokens: 1, From: 0, To: 2}, {Tokens: tokens - 1, From: 1, To: 3, Snapshot: 4, SnapshotAfter: 11}}
+// selfCheck compares the kernels with the reference, on entries that use five slots at most.
+func (k *Kernels) selfCheck(dev *engine.Device, entries ...Entry) (err error) {
+	const slots = 5
+	tokens, counts := 0, []int{}
+	for _, e := range entries {
+		tokens, counts = tokens+e.Tokens, append(counts, e.Tokens)
+	}
 	rec, random := dev.Record(), rand.New(rand.NewPCG(1, 2))
 	defer func() { err = errors.Join(err, rec.Close()) }()
 	draw := func(n int, least float32) ([]float32, engine.Range) {
@@ -84,7 +89,7 @@ func (k *Kernels) selfCheck(dev *engine.Device) (err error) {
 	c.States, c.Out = statesMemory, Columns{Matrix: outMemory, Stride: k.Values()}
 	wantOut, wantStates := k.expect(&net, entries, inputs, states)
 
-	layout := k.Lay(dev, []int{entries[0].Tokens, entries[1].Tokens})
+	layout := k.Lay(dev, counts)
 	stretches := make([]byte, layout.Size())
 	layout.Fill(stretches, entries)
 	c.Stretches, c.Convolved = rec.Scratch(int64(len(stretches))), rec.Scratch(k.BandBytes(layout))

@@ -66,9 +66,9 @@ func (s gateSpec) Module() kernel.Module { return kernel.Module{Name: "delta_gat
 
 // A geometry is the shape of all the kernels on one device.
 type geometry struct {
-	convolve    convolveSpec
-	step, chunk ruleSpec
-	gate        gateSpec
+	convolve, convolveOne convolveSpec // the second is for stretches of one token
+	step, chunk           ruleSpec
+	gate                  gateSpec
 }
 
 // geometryFor uses no shuffles if portable is set.
@@ -81,6 +81,8 @@ func geometryFor(p *profile.Profile, s Shape, portable bool) geometry {
 		return ruleSpec{teams{Width: max(width, lanes), Team: team, Rows: 2 * chunk, lanes: lanes}, s.KeyDim}
 	}
 	g := geometry{convolve: convolveSpec{Width: 128, Taps: max(s.Taps, 2), Tile: convolveTile}}
+	g.convolveOne = g.convolve
+	g.convolveOne.Tile = 1
 	if p.ForCPU() {
 		// With a row to a lane, all lanes read the same element of a key, which is one load and not a gather.
 		g.chunk = rule(min(max(kernel.CeilPow2(s.ValueDim), 8), 128), 1, 4)
@@ -102,21 +104,22 @@ func geometryFor(p *profile.Profile, s Shape, portable bool) geometry {
 }
 
 func (g geometry) specs() []kernel.Described {
-	return []kernel.Described{g.convolve, g.step, g.chunk, g.gate}
+	return []kernel.Described{g.convolve, g.convolveOne, g.step, g.chunk, g.gate}
 }
 
 // Kernels are the pipelines for one shape on one device. Goroutines may share them.
 type Kernels struct {
 	Shape
-	geometry                    geometry
-	convolve, step, chunk, gate *engine.Pipeline
+	geometry                                 geometry
+	convolve, convolveOne, step, chunk, gate *engine.Pipeline
 }
 
 func compile(dev *engine.Device, s Shape, g geometry) (*Kernels, error) {
-	k, errs := &Kernels{Shape: s, geometry: g}, make([]error, 4)
+	k, errs := &Kernels{Shape: s, geometry: g}, make([]error, 5)
 	k.convolve, errs[0] = kernel.Pipeline(dev, g.convolve)
 	k.step, errs[1] = kernel.Pipeline(dev, g.step)
 	k.chunk, errs[2] = kernel.Pipeline(dev, g.chunk)
 	k.gate, errs[3] = kernel.Pipeline(dev, g.gate)
+	k.convolveOne, errs[4] = kernel.Pipeline(dev, g.convolveOne)
 	return k, cmp.Or(errs...)
 }
