@@ -130,10 +130,26 @@ void advance(uint first, uint count) {
     barrier();
 }
 
+// load takes zeros at the start of a sequence. It selects them, so that the loads wait for no branch.
+void load(Stretch s) {
+    uint at = stateAt(s.from < 0 ? s.to : s.from);
+    UNROLLED(i, QUADS) row[i] = mix(states[at + (holds(i) ? quadAt(i) : 0)], vec4(0), bvec4(s.from < 0 || !holds(i)));
+}
+
+void store(int slot) {
+    uint at = stateAt(slot);
+    if (rowIndex() < valueDim) UNROLLED(i, QUADS) if (holds(i)) states[at + quadAt(i)] = row[i];
+}
+
 void main() {
     Stretch s = stretches[firstStretch + gl_WorkGroupID.z];
-    UNROLLED(i, QUADS) row[i] = vec4(0);
-    if (s.from >= 0) UNROLLED(i, QUADS) if (holds(i)) row[i] = states[stateAt(s.from) + quadAt(i)];
+    load(s);
+    if (CHUNK == 1) { // only stretches of one token come here
+        advance(uint(s.row), 1);
+        store(s.to);
+        if (s.snapshotAfter > 0) store(s.snapshot);
+        return;
+    }
 
     // The first leg ends at the snapshot, if there is one.
     uint done = 0;
@@ -141,7 +157,6 @@ void main() {
         uint end = uint(leg == 0 ? s.snapshotAfter : s.tokens);
         [[dont_unroll]] for (; done < end; done += CHUNK) advance(uint(s.row) + done, min(end - done, CHUNK));
         done = end;
-        uint at = stateAt(leg == 0 ? s.snapshot : s.to);
-        if (rowIndex() < valueDim) UNROLLED(i, QUADS) if (holds(i)) states[at + quadAt(i)] = row[i];
+        store(leg == 0 ? s.snapshot : s.to);
     }
 }
