@@ -27,12 +27,14 @@ func TestShapes(t *testing.T) {
 	}
 }
 
-// The heads of real models take seconds to compile on a CPU driver.
+// The heads of real models take long to compile on a CPU driver.
 func TestRealHeads(t *testing.T) {
 	dev := enginetest.Device(t)
 	dims := []int{128, 256}
-	if testing.Short() && dev.Info().Kind == engine.CPU {
+	if onCPU := dev.Info().Kind == engine.CPU; onCPU && testing.Short() {
 		dims = []int{8}
+	} else if onCPU {
+		dims = dims[:1]
 	}
 	for _, dim := range dims {
 		newLayer(t, dev, deltanet.Config{KeyHeads: 2, ValueHeads: 4, KeyDim: dim, ValueDim: dim, Taps: 4}).check(t, ragged, 9, nil)

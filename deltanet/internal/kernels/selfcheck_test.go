@@ -31,3 +31,19 @@ func TestSelfCheckCatchesAWrongKernel(t *testing.T) {
 	_, _, err = choose(dev, shape, wrong, wrong)
 	require.ErrorIs(t, err, engine.ErrDriver)
 }
+
+// A device that acts as a card has no shuffles of its width, and so would never run a GPU's longest chunks.
+func TestAGPUsTeamsWithTheDevicesShuffles(t *testing.T) {
+	dev := enginetest.Device(t)
+	gpu := *kernel.Profile(dev)
+	gpu.CPUThreads, gpu.Registers = 0, 255
+	dims := []int{36, 128}
+	if testing.Short() {
+		dims = dims[:1]
+	}
+	for _, dim := range dims {
+		shape := Shape{KeyHeads: 1, ValueHeads: 1, KeyDim: dim, ValueDim: dim, Taps: 4}
+		_, err := prove(dev, shape, geometryFor(&gpu, shape, false), true)
+		require.NoError(t, err, dim)
+	}
+}
