@@ -78,9 +78,9 @@ func (m *Manager) outOfStates(need int) error {
 
 // shareState is the part of share that concerns the state.
 func (m *Manager) shareState(dst, src *state) {
-	unnamed := append(dst.recurrence.unnamed[:0], src.recurrence.unnamed...)
-	dst.recurrence = src.recurrence
-	dst.recurrence.unnamed = unnamed
+	to, from := &dst.recurrence, &src.recurrence
+	to.slot, to.passing = from.slot, from.passing
+	to.unnamed = append(to.unnamed[:0], from.unnamed...)
 	if slot := m.slotOf(src); slot != NoState {
 		m.states.retain(slot)
 	}
