@@ -72,7 +72,8 @@ type RoPE struct {
 	Dim int
 	// TrainedFreqs makes Args.InvFreqs required, or else Args.Cos and Args.Sin.
 	TrainedFreqs bool
-	Queries      QueryTurn `json:",omitzero"`
+	// Queries is the position by which each query turns.
+	Queries QueryTurn `json:",omitzero"`
 }
 
 // QueryTurn says by which position RoPE turns query i of a sequence. It changes

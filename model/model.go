@@ -1,9 +1,10 @@
-// Package model generates text with Llama, Mistral, Qwen, SmolLM3, Gemma, Phi and T5
-// models on a Vulkan device.
+// Package model generates text with Llama, Mistral, Qwen, SmolLM3, Gemma, Phi,
+// gpt-oss and T5 models on a Vulkan device. docs/models.md says which files load.
 //
 // [Load] puts a model's weights on a device. A [Generator] adds a paged cache,
 // and runs any number of requests in shared batches. Both work on token ids:
-// package tokenizer converts text, and package hub fetches models.
+// package tokenizer converts text, and package hub fetches models. A
+// [Conversation] works on text, and keeps its messages' keys and values between turns.
 package model
 
 import (

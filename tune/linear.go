@@ -16,7 +16,7 @@ import (
 
 // LinearOptions describe the model to tune for. The zero value suits most uses. It is plain data.
 type LinearOptions struct {
-	// Hidden is its hidden size, a multiple of 8 up to 32,768. The default is 4,096, or
+	// Hidden is the model's hidden size, a multiple of 8 up to 32,768. The default is 4,096, or
 	// 1,024 on a CPU driver.
 	Hidden int
 	// Progress, if set, is called after each variant.

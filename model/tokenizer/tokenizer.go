@@ -5,15 +5,15 @@
 // Mistral) and Unigram (T5). A component outside that set is refused by name. Encoding takes
 // O(n log n) time in the length of the text, with or without spaces.
 //
-// The pipeline is implemented here because no pure-Go library gives the same ids:
-// sugarme/tokenizer v0.3.0 panics on T5's files and mistakes SmolLM2's ids around special
-// tokens, and the release of gomlx/go-huggingface that builds with Go 1.26 has no reader for
-// tokenizer.json. Regular expressions, Unicode and Jinja come from libraries.
-//
 // Text is never truncated or padded, and decoded text is not tidied: the settings truncation,
 // padding and clean_up_tokenization_spaces are ignored. Unicode normalization is stream-safe,
 // so ids can differ from Hugging Face's where over 30 combining marks follow one letter.
 package tokenizer
+
+// The pipeline is implemented here because no pure-Go library gives the same ids:
+// sugarme/tokenizer v0.3.0 panics on T5's files and mistakes SmolLM2's ids around special
+// tokens, and the release of gomlx/go-huggingface that builds with Go 1.26 has no reader for
+// tokenizer.json. Regular expressions, Unicode and Jinja come from libraries.
 
 import (
 	"errors"

@@ -33,7 +33,7 @@ func (f *modelFlags) declare(flags *flag.FlagSet, halfByDefault bool) {
 	flags.StringVar(&f.name, "model", defaultModel, "the `MODEL`: a Hugging Face id, a folder, FILE.gguf, or OWNER/REPO:TYPE for a GGUF file on the hub")
 	cacheTypeFlag(flags, &f.cacheType, "f16")
 	countFlag(flags, &f.blockSize, "block-size", 1, mostBlockSize, "`N` tokens in a cache block (default: 64)")
-	flags.BoolVar(&f.half, "half", halfByDefault, "multiply prompts in f16 on a GPU that has matrix hardware; --half=false keeps f32")
+	flags.BoolVar(&f.half, "half", halfByDefault, "multiply in f16 or by bytes on a GPU that has the hardware; --half=false keeps f32")
 	flags.Func("quantize", "round 16- and 32-bit weights to `TYPE` as they load: q8_0 or q4_0", func(name string) (err error) {
 		f.quantize, err = model.ParseQuantization(name)
 		return err
