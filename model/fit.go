@@ -11,7 +11,7 @@ import (
 )
 
 // A MemoryError says that a model or a generator does not fit the device, and what would.
-// It matches [engine.ErrOutOfMemory]. Nothing was allocated. Sizes are in bytes.
+// It matches [engine.ErrOutOfMemory]. Nothing stays allocated. Sizes are in bytes.
 type MemoryError struct {
 	// Weights is 0 if they are on the device already. Scratch is the activations, and attention's partial results.
 	Weights, Cache, Scratch int64
@@ -28,11 +28,15 @@ type MemoryError struct {
 func (e *MemoryError) Unwrap() error { return engine.ErrOutOfMemory }
 
 func (e *MemoryError) Error() string {
+	return fmt.Sprintf("%v: %s", engine.ErrOutOfMemory, e.figures())
+}
+
+func (e *MemoryError) figures() string {
 	needs := fmt.Sprintf("%s for the %v cache of %d tokens and %s for scratch", size(e.Cache), e.cacheType, e.Tokens, size(e.Scratch))
 	if e.Weights > 0 {
 		needs = fmt.Sprintf("%s for weights, %s", size(e.Weights), needs)
 	}
-	return fmt.Sprintf("%v: the model needs %s, and %s has %s free; %s", engine.ErrOutOfMemory, needs, e.device, size(e.Free), e.advice())
+	return fmt.Sprintf("the model needs %s, and %s has %s free; %s", needs, e.device, size(e.Free), e.advice())
 }
 
 // usualFiles gives the bits of a weight in the usual GGUF files of large models, most first.
@@ -64,8 +68,33 @@ func size(bytes int64) string {
 	return fmt.Sprintf("%.1f MiB", float64(bytes)/(1<<20))
 }
 
-// freeMemory is a variable so that tests can stand in for a small card.
-var freeMemory = (*engine.Device).FreeMemory
+// These are variables so that tests can stand in for a small card.
+var (
+	freeMemory = (*engine.Device).FreeMemory
+	obtainable = driverGives
+)
+
+// driverGives reports whether a device can hold that many more bytes at once. It takes them, and
+// gives them back untouched. A driver may promise memory that nothing backs, so the host's bounds them too.
+func driverGives(dev *engine.Device, bytes int64) bool {
+	const largestPiece = 256 << 20
+	info := dev.Info()
+	beyond := bytes + dev.Stats().LiveBytes
+	if info.Kind != engine.CPU {
+		beyond -= info.Memory
+	}
+	if beyond > hostMemory() {
+		return false
+	}
+	for piece := min(largestPiece, info.Limits.AllocationBytes); bytes > 0; bytes -= piece {
+		t, err := dev.NewTensor(engine.U8, int(min(piece, bytes)))
+		if err != nil {
+			return false
+		}
+		defer func() { _ = t.Close() }() // once all are held
+	}
+	return true
+}
 
 // Room returns the most Blocks that a generator could have in the memory that is free now,
 // whatever Blocks and Bytes say. It is 0 if none fits.
@@ -111,8 +140,12 @@ func blocksWithin(n *network.Network, config GeneratorConfig, room int64) int {
 	})
 }
 
-// checkFit returns a [*MemoryError] unless that many bytes of weights fit the device beside a generator.
-func checkFit(n *network.Network, weights int64, config GeneratorConfig) error {
+// checkFit compares that many bytes of weights and a generator with the memory that is free. Many drivers
+// give more than they report, so it returns a [*MemoryError] only if this one does not, and otherwise warns.
+func (m *Model) checkFit(n *network.Network, weights int64, config GeneratorConfig) error {
+	if m.overcommit {
+		return nil
+	}
 	cache, scratch, err := needsOf(n, config)
 	if err != nil {
 		return err
@@ -123,9 +156,24 @@ func checkFit(n *network.Network, weights int64, config GeneratorConfig) error {
 	}
 	pool, _ := config.pool(n) // needsOf has checked both
 	blocks, _, _ := pool.Size()
-	return &MemoryError{
+	shortfall := &MemoryError{
 		Weights: weights, Cache: cache, Scratch: scratch, Free: free,
 		Tokens: blocks * pool.BlockSize, FittingTokens: blocksWithin(n, config, free-weights) * pool.BlockSize,
 		device: n.Device.Info().Name, cacheType: cmp.Or(config.CacheType, engine.F16), elements: n.WeightElements,
 	}
+	// No pool is larger than the device. Scratch is left out, since it is only an upper bound.
+	if cache > n.Device.Info().Memory || !obtainable(n.Device, weights+cache) {
+		return shortfall
+	}
+	m.shortfall.CompareAndSwap(nil, shortfall)
+	return nil
+}
+
+// memoryWarning describes the first time that the model took more than was free, or returns nil.
+func (m *Model) memoryWarning() error {
+	shortfall := m.shortfall.Load()
+	if shortfall == nil {
+		return nil
+	}
+	return fmt.Errorf("going on beyond the device's memory budget, which may be slow: %s", shortfall.figures())
 }

@@ -68,6 +68,20 @@ func TestWhatIsSaidToFitDoes(t *testing.T) {
 	assert.InEpsilon(t, slack, dev.Stats().LiveBytes-before, 0.1, "the cache and the activations take what was left")
 }
 
+func TestADriverThatGivesMoreThanItsBudget(t *testing.T) {
+	dev := enginetest.Device(t)
+	before := dev.Stats().LiveBytes
+	assert.True(t, model.DriverGives(dev, 300<<20))
+	assert.Equal(t, before, dev.Stats().LiveBytes)
+
+	roomy := load(t, dev, "testdata/tiny/qwen3")
+	require.NoError(t, roomy.Warning())
+	model.SetBudget(t, dev, 0)
+	newGenerator(t, roomy, model.GeneratorConfig{Blocks: 4})
+	assert.ErrorContains(t, roomy.Warning(), "for the f16 cache of 256 tokens")
+	assert.ErrorContains(t, load(t, dev, "testdata/tiny/qwen3").Warning(), "memory budget, which may be slow: the model needs")
+}
+
 func TestProgressRunsFromNothingToAll(t *testing.T) {
 	var steps []int64
 	var whole int64

@@ -130,15 +130,15 @@ func (config GeneratorConfig) pool(n *network.Network) (paged.Config, error) {
 }
 
 // NewGenerator allocates a cache and activations for the model, or returns a [*MemoryError]
-// if they would not fit. Close the generator before the model.
+// as [Load] does. Close the generator before the model.
 func (m *Model) NewGenerator(config GeneratorConfig) (*Generator, error) {
 	n := m.network
 	if err := n.Err(); err != nil {
 		return nil, err
 	}
 	pool, err := config.pool(n)
-	if err == nil && !m.overcommit {
-		err = checkFit(n, 0, config)
+	if err == nil {
+		err = m.checkFit(n, 0, config)
 	}
 	if err != nil {
 		return nil, err

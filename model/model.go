@@ -10,7 +10,9 @@ package model
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"sync/atomic"
 
 	"github.com/vkattn/vkattn/engine"
 	"github.com/vkattn/vkattn/internal/codec"
@@ -33,6 +35,7 @@ var (
 type Model struct {
 	network    *network.Network
 	overcommit bool
+	shortfall  atomic.Pointer[MemoryError] // the first that the driver put up with
 }
 
 // Info describes a model. It is plain data.
@@ -52,7 +55,8 @@ type Info struct {
 // weights, as transformers saves it. Matrices keep their stored type unless they are to
 // be quantized, and stream through a few megabytes of host memory.
 //
-// Before it allocates, it finds every tensor, and returns a [*MemoryError] if the model would not fit.
+// Before it loads any, it finds every tensor, and returns a [*MemoryError] if the device cannot hold the
+// model. If the driver gives more memory than it reports as free, [Model.Warning] has the figures.
 func Load(ctx context.Context, dev *engine.Device, path string, o Options) (*Model, error) {
 	if err := dev.Err(); err != nil {
 		return nil, err
@@ -63,12 +67,10 @@ func Load(ctx context.Context, dev *engine.Device, path string, o Options) (*Mod
 	if o.Generator.Blocks == 0 && o.Generator.Bytes == 0 {
 		o.Generator.Blocks, o.Generator.States = 1, cmp.Or(o.Generator.States, 2)
 	}
+	m := &Model{overcommit: o.Overcommit}
 	options := network.Options{Precision: o.Precision, Quantize: codec.Codec(o.Quantize)}
 	options.Admit = func(outline *network.Network) error {
-		if o.Overcommit {
-			return nil
-		}
-		return checkFit(outline, outline.WeightBytes, o.Generator)
+		return m.checkFit(outline, outline.WeightBytes, o.Generator)
 	}
 	if o.Progress != nil {
 		options.Progress = o.Progress.Loaded
@@ -77,7 +79,8 @@ func Load(ctx context.Context, dev *engine.Device, path string, o Options) (*Mod
 	if err != nil {
 		return nil, err
 	}
-	return &Model{network: n, overcommit: o.Overcommit}, nil
+	m.network = n
+	return m, nil
 }
 
 // Info describes the model.
@@ -92,10 +95,10 @@ func (m *Model) Info() Info {
 // Warning returns nil, or says that the weights hold more than the config describes,
 // such as further layers. The model then runs as the config says, as it does in transformers.
 //
-// It also says what has cost speed but not correctness: a damaged tuning file, or a
-// kernel that failed its self-check. Kernels are checked on first use, so ask again
+// It also says what has cost speed but not correctness: too little free memory, a damaged
+// tuning file, or a kernel that failed its self-check. Kernels are checked on first use, so ask again
 // after generating. Several warnings are joined, a line each.
-func (m *Model) Warning() error { return m.network.Warning() }
+func (m *Model) Warning() error { return errors.Join(m.network.Warning(), m.memoryWarning()) }
 
 // Close frees the weights. Requests and [Model.NewGenerator] then fail with [engine.ErrClosed].
 func (m *Model) Close() error { return m.network.Close() }

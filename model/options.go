@@ -21,8 +21,8 @@ type Options struct {
 	// Generator is the one that the weights must leave room for. Without Blocks or Bytes
 	// it stands for the least, of one block.
 	Generator GeneratorConfig
-	// Overcommit lets the model and its generators take more than the device has free.
-	// Some drivers then move memory to the host and back, slowly, and others fail.
+	// Overcommit skips the check of memory, for the model and its generators. They then
+	// get no warning and no [*MemoryError], and go on until the driver refuses.
 	Overcommit bool
 
 	Progress Progress // may be nil

@@ -115,6 +115,7 @@ func (f *chatFlags) newGenerator(ctx context.Context, inv *invocation) (*model.G
 		inv.warnf("the device has room for a context of %d tokens; a smaller --kv type holds more", room*f.blockSize)
 	}
 	g, err := m.NewGenerator(config)
+	inv.warnOfModel(m)
 	return g, config.Tokenizer, err
 }
 

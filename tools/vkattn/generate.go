@@ -141,11 +141,7 @@ func (f *generateFlags) run(ctx context.Context, inv *invocation) (err error) {
 	}
 	config := model.GeneratorConfig{CacheType: f.cacheType, BlockSize: f.blockSize, Tokenizer: words, DraftModel: draft}
 	config.States = cmp.Or(f.states, max(leastStates, 2*f.request.Beams))
-	config.Blocks, err = f.poolBlocks(inv, m, config, requests)
-	if err != nil {
-		return err
-	}
-	g, err := m.NewGenerator(config)
+	g, err := f.generatorFor(inv, m, config, requests)
 	if err != nil {
 		return err
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/vkattn/vkattn/internal/gguf"
 	"github.com/vkattn/vkattn/internal/harness/gguftest"
+	"github.com/vkattn/vkattn/model"
 )
 
 const tinyGGUF = "../../model/testdata/gguf/qwen2"
@@ -38,7 +39,19 @@ func TestGGUFRefusals(t *testing.T) {
 
 func TestTheCacheIsSizedFromWhatIsFree(t *testing.T) {
 	const all, largest, least = 1000, 100, 10
-	for room, want := range map[int]int{5000: all, 500: 450, 105: largest, 50: 50, 5: least} {
-		assert.Equal(t, want, demand{all, largest, least}.within(room), room)
+	for _, c := range []struct{ room, given, want int }{ // the driver gives that many blocks
+		{5000, 5000, all}, {500, 500, 450}, {105, 105, largest}, {50, 50, 50}, {5, 5, 0}, {50, 5000, largest}, {0, 5000, largest},
+	} {
+		got := 0
+		short, err := demand{all, largest, least}.allocate(c.room, func(blocks int) error {
+			if blocks > c.given {
+				return &model.MemoryError{}
+			}
+			got = blocks
+			return nil
+		})
+		assert.Equal(t, c.want, got, c)
+		assert.Equal(t, c.want == 0, err != nil, c)
+		assert.Equal(t, c.want == 50, short, c)
 	}
 }

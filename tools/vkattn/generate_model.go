@@ -38,7 +38,7 @@ func (f *modelFlags) declare(flags *flag.FlagSet, halfByDefault bool) {
 		f.quantize, err = model.ParseQuantization(name)
 		return err
 	})
-	flags.BoolVar(&f.overcommit, "overcommit", false, "go on even if the device has too little memory free; some drivers then page, slowly")
+	flags.BoolVar(&f.overcommit, "overcommit", false, "skip the check of the device's memory, and go on until the driver refuses")
 }
 
 // resolve returns the model's folder or file, which it downloads if need be.
@@ -119,15 +119,20 @@ type demand struct{ all, largest, least int }
 
 // within returns a pool for the room that there is. It holds all the requests at once if
 // that leaves a tenth for other programs, and else they take turns.
-func (d demand) within(room int) int {
-	if d.largest > room {
-		return max(room, d.least) // NewGenerator refuses the second, and says what would fit
+func (d demand) within(room int) int { return max(d.largest, min(d.all, room-room/10)) }
+
+// allocate tries the pool that the requests need. If the device cannot hold it, it makes do with the room.
+func (d demand) allocate(room int, try func(blocks int) error) (short bool, err error) {
+	err = try(d.within(room))
+	_, tooLarge := errors.AsType[*model.MemoryError](err)
+	if !tooLarge || room < d.least || room >= d.largest {
+		return false, err
 	}
-	return max(d.largest, min(d.all, room-room/10))
+	return true, try(room)
 }
 
-// poolBlocks sizes the cache of a generator from the memory that is free.
-func (f *modelFlags) poolBlocks(inv *invocation, m *model.Model, config model.GeneratorConfig, requests []model.Request) (int, error) {
+// generatorFor sizes the cache of a generator from the requests and the memory that is free.
+func (f *modelFlags) generatorFor(inv *invocation, m *model.Model, config model.GeneratorConfig, requests []model.Request) (g *model.Generator, err error) {
 	var d demand
 	for _, r := range requests {
 		prompt, beams := kernel.CeilDiv(min(len(r.Prompt), m.Info().Context), f.blockSize), max(r.Beams, 1)
@@ -136,13 +141,19 @@ func (f *modelFlags) poolBlocks(inv *invocation, m *model.Model, config model.Ge
 		d = demand{d.all + need, max(d.largest, need), max(d.least, prompt+beams)}
 	}
 	room, err := m.Room(config)
-	if f.overcommit {
-		room = max(room, d.largest)
+	if err != nil {
+		return nil, err
 	}
-	if err == nil && d.least <= room && room < d.largest {
+	short, err := d.allocate(room, func(blocks int) (err error) {
+		config.Blocks = blocks
+		g, err = m.NewGenerator(config)
+		return err
+	})
+	if short {
 		inv.warnf("the device has room for a cache of %d tokens, and a request that grows beyond them will fail; a smaller --kv type holds more", room*f.blockSize)
 	}
-	return d.within(room), err
+	inv.warnOfModel(m)
+	return g, err
 }
 
 func mebibytes(n int64) string { return fmt.Sprintf("%.1f MiB", float64(n)/(1<<20)) }
