@@ -59,7 +59,7 @@ type Request struct {
 	//
 	// It runs on the generator's goroutine, so all requests wait for it, and it must
 	// not wait for any of them.
-	Hook func(generated []int32, logits []float32) error
+	Hook func(generated []int32, logits []float32) error `json:"-"`
 
 	// StopTokens end the request, as the model's end tokens do. Their text is left out.
 	StopTokens []int32
