@@ -3,6 +3,7 @@ package hub
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -17,12 +18,17 @@ import (
 // resolveGGUF returns the first part of the one GGUF file that a tag names, and fetches nothing else.
 func (f *fetcher) resolveGGUF(ctx context.Context, revision, tag string) (string, error) {
 	commit, cached := f.cache.commit(revision)
+	held, found := "", false
 	if cached && !f.refresh {
-		if name, found := f.cache.completeGGUF(commit, tag); found {
-			return f.cache.file(commit, name), nil
-		}
+		held, found = f.cache.completeGGUF(commit, tag)
+	}
+	if found && !ofOtherType(held, tag) {
+		return f.cache.file(commit, held), nil
 	}
 	name, err := f.findGGUF(ctx, revision, tag)
+	if found && errors.Is(err, ErrNetwork) {
+		return f.cache.file(commit, held), nil
+	}
 	if err != nil {
 		return "", err
 	}
@@ -129,6 +135,13 @@ func typeOf(stem string) string {
 		return match[1]
 	}
 	return ""
+}
+
+// ofOtherType reports whether a file that matches a tag ends in another type, as UD-Q4_K_M is
+// for Q4_K_M. The hub may then have a better match.
+func ofOtherType(name, tag string) bool {
+	own := typeOf(ending.ReplaceAllString(name, ""))
+	return !isGGUF(tag) && own != "" && !strings.EqualFold(own, tag)
 }
 
 // matchGGUF returns the models whose type is tag, or else those that have it as a word of their name.

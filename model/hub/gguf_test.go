@@ -86,6 +86,18 @@ func TestASecondTypeAndALostPartAreFetched(t *testing.T) {
 	assert.FileExists(t, second)
 }
 
+func TestACachedNearMatchStandsInOnlyWithoutTheHub(t *testing.T) {
+	newGGUFHub(t, published...)
+	for _, c := range []struct{ offline, tag, want string }{
+		{"0", "UD-Q4_K_M", "tiny-UD-Q4_K_M.gguf"}, {"1", "Q4_K_M", "tiny-UD-Q4_K_M.gguf"}, {"0", "Q4_K_M", "tiny-Q4_K_M.gguf"},
+	} {
+		t.Setenv("HF_HUB_OFFLINE", c.offline)
+		path, err := hub.Resolve(t.Context(), modelID+":"+c.tag, hub.Options{})
+		require.NoError(t, err)
+		assert.Equal(t, c.want, filepath.Base(path), c)
+	}
+}
+
 func TestATypeThatNamesNoOneFile(t *testing.T) {
 	newGGUFHub(t, published...)
 	for tag, message := range map[string]string{
