@@ -118,6 +118,7 @@ func TestDamageIsNamed(t *testing.T) {
 		"a dimension of 1099511627776":         patched(data, "first", 4, uint64(1<<40), uint64(1<<40)),
 		"rows of 33, and Q8_0 has blocks":      patched(data, "first", 4, uint64(33)),
 		"offset 18446744073709551615, reaches": patched(data, "last", 16, huge),
+		`"first" and "last" overlap`:           patched(data, "last", 16, uint64(64)),
 		"offset 4, want a multiple of 32":      patched(data, "last", 16, uint64(4)),
 	} {
 		_, err := parse(file)

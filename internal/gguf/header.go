@@ -2,6 +2,7 @@ package gguf
 
 import (
 	"bufio"
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -86,7 +87,23 @@ func readHeader(file io.ReaderAt, size int64) (*header, error) {
 			return nil, err
 		}
 	}
+	if err := checkApart(h.tensors); err != nil {
+		return nil, err
+	}
 	return h, nil
+}
+
+// checkApart refuses tensors that share bytes, by which a small file could claim any amount of memory.
+func checkApart(tensors []*Tensor) error {
+	filled := slices.DeleteFunc(slices.Clone(tensors), func(t *Tensor) bool { return t.data.Size() == 0 })
+	slices.SortStableFunc(filled, func(a, b *Tensor) int { return cmp.Compare(a.offset, b.offset) })
+	for i := 1; i < len(filled); i++ {
+		before, t := filled[i-1], filled[i]
+		if before.offset+uint64(before.data.Size()) > t.offset {
+			return fmt.Errorf("tensors %.80q and %.80q overlap: the file is damaged", before.Name, t.Name)
+		}
+	}
+	return nil
 }
 
 func padded(size, alignment int64) int64 { return (size + alignment - 1) / alignment * alignment }
