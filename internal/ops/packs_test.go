@@ -132,3 +132,15 @@ func TestRoundingInputsToBytesCostsUnderAPercent(t *testing.T) {
 	x[77] = float32(math.NaN())
 	assert.True(t, math.IsNaN(float64(apply()[0])))
 }
+
+// Of the drivers in CI, Lavapipe 26.2 has dot products, and can run the lanes of an Arc.
+func TestInputsAreRoundedOnlyWhereThatIsAllowed(t *testing.T) {
+	for _, card := range []string{"rtx4090", "a770"} {
+		dev := enginetest.Open(t, engine.Options{As: card})
+		for _, half := range []bool{false, true} {
+			c, err := NewChooser(dev, half)
+			require.NoError(t, err)
+			assert.Equal(t, half && c.tiling.shuffle && kernel.Profile(dev).IntegerDots, c.tiling.dots, card)
+		}
+	}
+}
