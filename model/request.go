@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	// MaxAlternatives, 32, is the most that a request may ask for with each token.
+	// MaxAlternatives is 32, the most that a request may ask for with each token.
 	MaxAlternatives = abi.MaxAlternatives
 	// largestAdjustment bounds penalties and biases, so that none turns a logit into an infinity.
 	largestAdjustment = 1e6
