@@ -13,7 +13,7 @@ import (
 )
 
 // A saved sequence is a header, an index and the records of every layer, each
-// followed by a checksum. docs/cache.md gives the layout.
+// followed by a checksum. docs/formats.md gives the layout.
 const (
 	fileMagic     = "VKATTNKV"
 	newestVersion = 3

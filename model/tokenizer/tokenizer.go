@@ -2,8 +2,8 @@
 // from the same tokenizer.json, and renders chat templates as transformers does.
 //
 // It covers byte-level BPE (GPT-2, SmolLM2, Llama 3, Qwen), SentencePiece-style BPE (Llama 2,
-// Mistral) and Unigram (T5). A component outside that set is refused by name. Encoding takes
-// O(n log n) time in the length of the text, with or without spaces.
+// Mistral, Gemma) and Unigram (T5). A component outside that set is refused by name. Encoding
+// takes O(n log n) time in the length of the text, with or without spaces.
 //
 // Text is never truncated or padded, and decoded text is not tidied: the settings truncation,
 // padding and clean_up_tokenization_spaces are ignored. Unicode normalization is stream-safe,
