@@ -3,6 +3,7 @@
 Usage: python tools/make_expert_models.py [NAME...]
 
 The folders are as those of make_gemma_phi_models.py. Between them they store experts in every published form.
+llama.cpp rounds activations, so a near tie of two experts can fall the other way there: draw such a model anew.
 """
 
 import json
@@ -27,7 +28,7 @@ from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 QWEN = SMALL | {"num_experts": 5, "num_experts_per_tok": 2, "moe_intermediate_size": 8}
 QWEN35 = (
     {key: value for key, value in (qwen35.TEXT | QWEN).items() if key != "intermediate_size"}
-    | {"num_hidden_layers": 2, "full_attention_interval": 2, "shared_expert_intermediate_size": 16}
+    | {"num_hidden_layers": 2, "full_attention_interval": 2, "shared_expert_intermediate_size": 16, "num_experts": 4}
     | {"rope_parameters": qwen35.ROPE | {"rope_type": "default"}}
 )
 GPT_OSS = SMALL | {"num_local_experts": 5, "num_experts_per_tok": 3, "sliding_window": 9, "max_position_embeddings": 248}
