@@ -4,7 +4,7 @@
 // so it needs no pass of its own.
 //
 // With ROUTED, W is the matrices of all experts, one after the other, and the grid's third
-// axis goes over parties. A kernel sees only its Job: that party's tokens and its expert's rows.
+// axis goes over parties. A kernel sees only its job: that party's tokens and its expert's rows.
 #ifndef LINEAR_GLSL
 #define LINEAR_GLSL
 
@@ -40,28 +40,29 @@ layout(binding = 3) restrict readonly buffer Biases { float biases[]; };
 layout(binding = 4) restrict buffer Results { float results[]; };
 layout(binding = 5) restrict readonly buffer Parties { Party parties[]; };
 
-// A Job is the product that a workgroup has a tile of, and where its token 0 and its row 0 lie.
-struct Job {
-    uint tokens, firstInput, firstResult;
-    uint rows, firstBound, firstBias, firstOutputRow;
-} job;
+Party party; // with ROUTED, the workgroup's
 
-// findJob reports whether there is anything to do. The whole workgroup gets the same answer.
-bool findJob() {
-    job = Job(tokens, 0, 0, rows, 0, firstRow, firstRow);
-    if (!ROUTED) return true;
-    Party party = parties[firstParty + gl_WorkGroupID.z];
-    // An expert may be bound only in part, or not at all.
-    uint start = party.expert * expertRows, first = max(start, firstRow), end = min(start + expertRows, firstRow + rows);
-    job = Job(party.count, party.first / readers, party.first, end - first, first - firstRow, first, first - start);
-    return party.count > 0 && first < end;
+// A workgroup's job is the product that it has a tile of.
+uint expertStart() { return ROUTED ? party.expert * expertRows : 0; }
+uint jobTokens() { return ROUTED ? party.count : tokens; }
+// An expert may be bound only in part, or not at all. These are rows of the whole matrix.
+uint jobStart() { return ROUTED ? max(expertStart(), firstRow) : firstRow; }
+uint jobEnd() { return min(expertStart() + expertRows, firstRow + rows); }
+uint jobRows() { return ROUTED ? jobEnd() - jobStart() : rows; }
+
+void computeTile(); // each kernel's own
+
+// The whole workgroup takes the same branch. An early return would cost registers on Intel, even without ROUTED.
+void main() {
+    if (ROUTED) party = parties[firstParty + gl_WorkGroupID.z];
+    if (!ROUTED || party.count > 0 && jobStart() < jobEnd()) computeTile();
 }
 
 #define FLOAT_OCTET(QUADS, AT) Octet(uintBitsToFloat(READ(QUADS, (AT) * 2)), uintBitsToFloat(READ(QUADS, (AT) * 2 + 1)))
 
 // Past the edges these repeat the last row or token, which finish then drops.
-uint rowStart(uint row) { return (job.firstBound + min(row, job.rows - 1)) * rowQuads; }
-uint inputRow(uint token) { return job.firstInput + min(token, job.tokens - 1); }
+uint rowStart(uint row) { return ((ROUTED ? jobStart() - firstRow : 0) + min(row, jobRows() - 1)) * rowQuads; }
+uint inputRow(uint token) { return (ROUTED ? party.first / readers : 0) + min(token, jobTokens() - 1); }
 Octet loadWeights(uint row, uint octet) { return storedWeights(WEIGHT_CODEC, rowStart(row), octets, octet); }
 Octet loadInputs(uint token, uint octet) { return FLOAT_OCTET(inputsQuads, inputRow(token) * octets + octet); }
 Octet loadGains(uint octet) { return FLOAT_OCTET(gainQuads, octet); }
@@ -117,10 +118,12 @@ float behindGate(float x) { return ACTIVATION == CLAMPED_SILU ? 1.0 + clampFinit
 
 // finish stores one output, from the normalized sums of its first and last row.
 void finish(uint token, uint row, vec2 sums) {
-    if (token >= job.tokens || row >= job.rows) return;
-    if (BIAS) sums += vec2(biases[job.firstBias + row], biases[job.firstBias + row + PARTS - 1]);
+    if (token >= jobTokens() || row >= jobRows()) return;
+    row += jobStart();
+    if (ROUTED) token += party.first;
+    if (BIAS) sums += vec2(biases[row], biases[row + PARTS - 1]);
     float value = GATED ? activate(sums.x) * behindGate(sums.y) : MULTIPLY && ACTIVATION == CLAMPED_SILU ? behindGate(sums.x) : activate(sums.x);
-    uint at = (job.firstResult + token) * outputs + (job.firstOutputRow + row) / PARTS;
+    uint at = token * outputs + (row - expertStart()) / PARTS;
     if (RESIDUAL) value += results[at];
     if (MULTIPLY) value *= results[at];
     results[at] = value;

@@ -70,8 +70,7 @@ void multiply(uint buffered, uint quad, uint rowLane, uint tokenLane) {
     }
 }
 
-void main() {
-    if (!findJob()) return;
+void computeTile() {
     uint token = gl_WorkGroupID.x * TILE, row = gl_WorkGroupID.y * TILE;
     uint rowLane = gl_LocalInvocationID.x % ROW_LANES, tokenLane = gl_LocalInvocationID.x / ROW_LANES;
     float squares[SHARE];

@@ -112,8 +112,7 @@ void finishLines(uint token) {
     }
 }
 
-void main() {
-    if (!findJob()) return;
+void computeTile() {
     firstToken = gl_WorkGroupID.x * TOKENS, tileRow = gl_WorkGroupID.y * SPAN;
     UNROLLED(m, DOWN) UNROLLED(n, ACROSS) totals[m][n] = Sums(0);
 

@@ -55,8 +55,7 @@ void accumulateRun(uint token, uint row, uint firstOctet) {
     } while (++r < SPAN);
 }
 
-void main() {
-    if (!findJob()) return;
+void computeTile() {
     uint token = teamToken(), row = teamRow(), first = 0;
     clearSums();
     [[dont_unroll]] do {

@@ -211,8 +211,7 @@ void receive(uint firstPack) {
     }
 }
 
-void main() {
-    if (!findJob()) return;
+void computeTile() {
     uint token = teamToken(), row = teamRow(), first = 0;
     float squares[SHARE];
     UNROLLED(i, SHARE) squares[i] = 0;

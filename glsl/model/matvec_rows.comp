@@ -109,8 +109,7 @@ uint readAhead() {
     return seen & rows >> 31;
 }
 
-void main() {
-    if (!findJob()) return;
+void computeTile() {
     uint token = gl_WorkGroupID.x * TOKENS, row = (gl_WorkGroupID.y * LANES + laneIndex()) * SPAN, pack = 0, t = 0;
     UNROLLED(t, TOKENS) UNROLLED(r, SPAN) sums[t][r] = 0;
     UNROLLED(t, TOKENS) squares.row[t] = 0;

@@ -145,7 +145,7 @@ func TestEachSpecializationIsCheckedOnceOnItsOwnPipeline(t *testing.T) {
 		require.NoError(t, chooser.Warning())
 		return dev.Stats().Dispatches - before
 	}
-	operations := []operation{gatedProduct(1), gatedProduct(3), lookUp{codec.F16}, headNorm{}, addNorm{}, softCap{}, argmax{}}
+	operations := []operation{gatedProduct(1), gatedProduct(3), lookUp{codec.F16}, headNorm{}, addNorm{}, softCap{}, groupChoices{}, sumExperts{}, argmax{}}
 	dev := enginetest.Open(t, engine.Options{})
 	for _, o := range operations {
 		assert.EqualValues(t, 1, dispatches(dev, o))

@@ -141,6 +141,10 @@ func TestTilesOnMatricesFitTheirRegisters(t *testing.T) {
 				t.Log(c, tokens)
 				enginetest.FitsRegisters(t, dev, s)
 				enginetest.FitsRegisters(t, dev, s.narrow(kernel.Profile(dev)))
+				if c == codec.BF16 || c == codec.MXFP4 { // gpt-oss's experts
+					s.Routed, s.Bias, s.Activation = true, true, ClampedSiLU
+					enginetest.FitsRegisters(t, dev, s)
+				}
 			}
 		}
 	}

@@ -112,6 +112,8 @@ func (o product) load(t Tiling) Load {
 		return load
 	case t.forCPU && o.tokens > 2*FewTokens.Tokens():
 		return SomeQuantized
+	case o.fusion.Routed && load == SomeTokens && t.sizes[SomeQuantized] == leanSome: // that tile leaves no registers for a party
+		return FewQuantized
 	}
 	return OneQuantized + load
 }
