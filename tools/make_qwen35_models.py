@@ -34,7 +34,10 @@ VISION = {"depth": 1, "hidden_size": 4, "intermediate_size": 4, "num_heads": 1, 
 
 # The second has every option that the first lacks, and is wrapped as published models are.
 CASES: dict[str, tuple[str, dict[str, Any]]] = {
-    "qwen35": ("qwen3_5_text", TEXT | {"full_attention_interval": 2, "rope_parameters": ROPE | {"rope_type": "default"}}),
+    "qwen35": (
+        "qwen3_5_text",
+        TEXT | {"full_attention_interval": 2, "rope_parameters": ROPE | {"rope_type": "default"}},
+    ),
     "qwen35-vision": (
         "qwen3_5",
         {
@@ -52,7 +55,8 @@ CASES: dict[str, tuple[str, dict[str, Any]]] = {
 def save(folder: Path, kind: str, options: dict[str, Any]) -> Any:
     config = transformers.AutoConfig.for_model(kind, **json.loads(json.dumps(options)))
     wrapped = "text_config" in options
-    model = (transformers.AutoModelForImageTextToText if wrapped else transformers.AutoModelForCausalLM).from_config(config)
+    auto_class = transformers.AutoModelForImageTextToText if wrapped else transformers.AutoModelForCausalLM
+    model = auto_class.from_config(config)
     for name, parameter in model.named_parameters():
         # Slow decays make a wrong state show for many tokens.
         mean = -2.0 if name.endswith("A_log") else 1.0 if "linear_attn.norm" in name else 0.0
