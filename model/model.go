@@ -96,8 +96,8 @@ func (m *Model) Info() Info {
 // such as further layers. The model then runs as the config says, as it does in transformers.
 //
 // It also says what has cost speed but not correctness: too little free memory, a damaged
-// tuning file, or a kernel that failed its self-check. Kernels are checked on first use, so ask again
-// after generating. Several warnings are joined, a line each.
+// tuning file, or a kernel that failed its self-check. Kernels are checked on first use,
+// so ask again after generating. Several warnings are joined, a line each.
 func (m *Model) Warning() error { return errors.Join(m.network.Warning(), m.memoryWarning()) }
 
 // Close frees the weights. Requests and [Model.NewGenerator] then fail with [engine.ErrClosed].

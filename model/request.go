@@ -84,7 +84,8 @@ type Request struct {
 	Alternatives int
 
 	// Draft makes a step check several guessed tokens. It has no effect with Beams, Hook,
-	// Schema or Choices, which must see each token before the next. A model with recurrent layers refuses it.
+	// Schema or Choices, which must see each token before the next. A model with recurrent
+	// layers refuses it.
 	Draft Draft
 }
 
