@@ -7,6 +7,7 @@ import "C"
 
 import (
 	"context"
+	"errors"
 	"unsafe"
 
 	"github.com/vkattn/vkattn/engine"
@@ -35,13 +36,18 @@ func withRecording(handle C.vkattn_recording, body func(*recording) error) C.vka
 	})
 }
 
-// record adds commands. Any failure sticks, so that a run never lacks one of them unnoticed.
+// record adds commands. A failure sticks, so that a run never lacks one of them unnoticed,
+// unless the call only has to be made again.
 func record(handle C.vkattn_recording, body func(*recording)) C.vkattn_result {
 	return withRecording(handle, func(r *recording) error {
-		r.commands.Fail(attempt(func() error {
+		err := attempt(func() error {
 			body(r)
 			return nil
-		}))
+		})
+		if errors.Is(err, errBusy) {
+			return err
+		}
+		r.commands.Fail(err)
 		return r.commands.Err()
 	})
 }

@@ -213,8 +213,8 @@ vkattn_result vkattn_tensor_download(vkattn_tensor tensor, void *data, size_t ca
  *
  * A run sees the writes of all earlier commands on the queue, yours included, and all later ones
  * see its writes: you need no barrier. It takes the batches that were recorded, as an exclusive
- * call does. After a vkattn_record_ call fails, so does the recording until it is reset; only a
- * call that could not take the recording leaves it as it was. */
+ * call does. After a vkattn_record_ call fails, so does the recording until it is reset, unless
+ * the call only found something taken. */
 
 /* Makes an empty recording. Owner: the device. Threads: shared. */
 vkattn_result vkattn_recording_create(vkattn_device device, vkattn_recording *recording);

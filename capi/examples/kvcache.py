@@ -11,7 +11,10 @@ from typing import Any
 
 lib = c.CDLL(os.environ.get("VKATTN_LIBRARY", "vkattn.dll" if os.name == "nt" else "libvkattn.so"), winmode=0)
 lib.vkattn_last_error.restype = c.c_char_p
-Handle, Int, Size, Pointer = c.c_uint64, c.c_int32, c.c_size_t, c.c_void_p
+Handle = c.c_uint64
+Int = c.c_int32
+Size = c.c_size_t
+Pointer = c.c_void_p
 TYPES = {"float32": 1, "float16": 2, "bfloat16": 3, "int32": 6, "uint8": 7}
 
 

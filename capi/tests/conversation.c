@@ -1,5 +1,5 @@
 // Models and conversations. Its argument is a folder with a tiny model of random weights, and a
-// tokenizer for lower-case text. It writes a file into the working folder.
+// tokenizer for lower-case text and euro signs. It writes a file into the working folder.
 #include "check.h"
 
 typedef struct {
@@ -109,6 +109,24 @@ static void endings(vkattn_model model) {
   REQUIRE(a.finish == VKATTN_FINISH_FAILED);
 }
 
+static void whole_characters(vkattn_model model) {
+#define EURO "\xe2\x82\xac"
+  vkattn_conversation talk;
+  vkattn_stream stream;
+  OK(vkattn_conversation_create(model, NULL, &talk));
+  OK(vkattn_conversation_say(talk, "price", SAYING("10" EURO EURO "!"), &stream));
+  OK(vkattn_conversation_prefill(talk)); // waits for the reply
+  const char *pieces[] = {"10", EURO};
+  for (int i = 0; i < 2; i++) {
+    char text[5];
+    size_t length;
+    vkattn_finish finish;
+    OK(vkattn_stream_poll(stream, text, sizeof text, &length, &finish));
+    REQUIRE(strcmp(text, pieces[i]) == 0 && finish == VKATTN_FINISH_NOT_YET);
+  }
+  REQUIRE(strcmp(hear(stream).text, EURO "!") == 0);
+}
+
 // A reply that can only end with the context, after over a hundred steps, is cancelled at once.
 static void cancelling(vkattn_model model) {
   const vkattn_request *endless = NEW(vkattn_request, .schema = "{\"type\": \"string\", \"minLength\": 2000}");
@@ -134,6 +152,7 @@ int main(int argc, char **argv) {
   vkattn_model model = load(device, argv[1]);
   turns(model);
   endings(model);
+  whole_characters(model);
   cancelling(model);
   OK(vkattn_close(model));
   OK(vkattn_close(device));

@@ -31,6 +31,15 @@ static void install_early(void) {
 // This runs before the constructors of any library.
 __attribute__((section(".preinit_array"), used)) static void (*const early)(void) = install_early;
 
+// A crash reporter, which passes on the faults that it does not want.
+static struct sigaction before_reporter;
+static volatile sig_atomic_t passed_on;
+
+static void report(int number, siginfo_t *info, void *context) {
+  passed_on++;
+  before_reporter.sa_sigaction(number, info, context);
+}
+
 static void every(long microseconds) {
   struct timeval period = {.tv_usec = microseconds};
   REQUIRE(setitimer(ITIMER_REAL, &(struct itimerval){period, period}, NULL) == 0);
@@ -69,6 +78,10 @@ int main(void) {
   REQUIRE(heard[SIGSEGV] == 0);
   if (sigsetjmp(after_fault, 1) == 0) *(volatile int *)wild = 1;
   REQUIRE(heard[SIGSEGV] == 1);
+
+  REQUIRE(sigaction(SIGSEGV, &(struct sigaction){.sa_sigaction = report, .sa_flags = SA_SIGINFO | SA_ONSTACK}, &before_reporter) == 0);
+  FAILS(vkattn_sequence_length(sequence, wild), PANIC, "");
+  REQUIRE(passed_on == 1 && heard[SIGSEGV] == 1);
 
   REQUIRE(is_about(append(r, sequence, 5), 4));
   OK(vkattn_close(r.device));

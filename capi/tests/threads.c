@@ -32,13 +32,15 @@ static void *decode(void *argument) {
 
 // A call on a recording or a batch that another thread has is refused, and harms nothing.
 static void *contend(void *argument) {
-  const int plans = (intptr_t)argument % 2;
+  const int records = (intptr_t)argument % 2;
+  vkattn_recording own;
+  OK(vkattn_recording_create(shared.device, &own));
   pthread_barrier_wait(&together);
   for (int done = 0; done < STEPS;) {
-    vkattn_plan plan;
-    vkattn_result result = plans ? vkattn_plan_create(shared.attention, NEW(vkattn_plan_config, .batch = contested.batch), &plan)
-                                 : vkattn_recording_submit(contested.recording);
+    vkattn_result result = records ? vkattn_record_forward(own, contested.plan, NEW(vkattn_forward_args, .qkv = contested.qkv, .out = contested.out))
+                                   : vkattn_recording_submit(contested.recording);
     if (result == VKATTN_OK) {
+      OK(vkattn_recording_reset(own));
       done++;
       continue;
     }
