@@ -1,7 +1,9 @@
 package model_test
 
 import (
+	"fmt"
 	"maps"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -43,6 +45,32 @@ func TestExpertsScoreAsLlamaCpp(t *testing.T) {
 			assert.NoError(t, m.Warning())
 		})
 	}
+}
+
+// The tiny gpt-oss has the RoPE and the order of layers that are both published and the default.
+func TestOtherConfigsOfExperts(t *testing.T) {
+	yarn := object{"rope_type": "yarn", "factor": 32, "beta_fast": 32, "beta_slow": 1, "truncate": false, "original_max_position_embeddings": 4096}
+	identity := func(dir string) string { return load(t, enginetest.Device(t), dir).Info().Identity }
+	for _, options := range []object{
+		{"rope_parameters": nil, "layer_types": nil},
+		{"rope_parameters": nil, "rope_scaling": yarn, "rope_theta": 150000, "experts_per_token": 3, "initial_context_length": 4096},
+	} {
+		assert.Equal(t, identity(tinyFile("gpt-oss", "")), identity(variant(t, "gpt-oss", options)), options)
+	}
+	assert.Equal(t, identity(tinyFile("qwen3-moe", "")), identity(variant(t, "qwen3-moe", object{"num_local_experts": nil, "num_experts": 5})))
+}
+
+// Published checkpoints wrap the text model, and hold a draft model too.
+func TestExpertsWithinAMultimodalCheckpoint(t *testing.T) {
+	dir := variant(t, "qwen35-moe", nil)
+	rewrite(t, filepath.Join(dir, "config.json"), func(text []byte) []byte {
+		return fmt.Appendf(nil, `{"model_type": "qwen3_5_moe", "architectures": ["Qwen3_5MoeForConditionalGeneration"], "text_config": %s}`, text)
+	})
+	changeWeights(t, dir, change{Prefix: [2]string{"model.", "model.language_model."}}.changeTensors)
+	changeWeights(t, dir, change{Copy: map[string]string{"mtp.fc.weight": "lm_head.weight", "model.visual.pos_embed.weight": "lm_head.weight"}}.changeTensors)
+	m := load(t, enginetest.Device(t), dir)
+	assert.NoError(t, m.Warning())
+	assert.Equal(t, load(t, enginetest.Device(t), tinyFile("qwen35-moe", "")).Info().Identity, m.Info().Identity)
 }
 
 func TestTheChoiceOfExpertsIsPartOfTheIdentity(t *testing.T) {

@@ -31,9 +31,20 @@ QWEN35 = (
     | {"num_hidden_layers": 2, "full_attention_interval": 2, "shared_expert_intermediate_size": 16, "num_experts": 4}
     | {"rope_parameters": qwen35.ROPE | {"rope_type": "default"}}
 )
-GPT_OSS = SMALL | {"num_local_experts": 5, "num_experts_per_tok": 3, "sliding_window": 9, "max_position_embeddings": 248}
+GPT_OSS = SMALL | {
+    "num_local_experts": 5,
+    "num_experts_per_tok": 3,
+    "sliding_window": 9,
+    "max_position_embeddings": 248,
+}
 # llama.cpp rounds the ends of YaRN's ramp, and gpt-oss does not. These ends are nearly whole.
-YARN = {"rope_type": "yarn", "rope_theta": 100.0, "factor": 4.0, "original_max_position_embeddings": 62, "truncate": False}
+YARN = {
+    "rope_type": "yarn",
+    "rope_theta": 100.0,
+    "factor": 4.0,
+    "original_max_position_embeddings": 62,
+    "truncate": False,
+}
 
 
 @dataclass
@@ -154,8 +165,8 @@ def write_gguf(path: Path, case: Case, model: Any) -> None:
             kind = gguf.GGMLQuantizationType.MXFP4
             out.add_tensor(stored, gguf.quantize(np.ascontiguousarray(values), kind), raw_dtype=kind)
         else:
-            half = values.ndim > 1 and stored.endswith(".weight") and "gate_inp" not in stored and "conv1d" not in stored
-            out.add_tensor(stored, np.ascontiguousarray(values, np.float16 if half else np.float32))
+            exact = values.ndim == 1 or any(part in stored for part in (".bias", "gate_inp", "conv1d"))
+            out.add_tensor(stored, np.ascontiguousarray(values, np.float32 if exact else np.float16))
     out.write_header_to_file()
     out.write_kv_data_to_file()
     out.write_tensors_to_file()

@@ -44,7 +44,7 @@ type Alongside struct {
 
 // expertsKey returns the key that counts the experts. Transformers takes either.
 func expertsKey(c *hfconfig.Config) string {
-	if c.Written("num_local_experts") {
+	if c.Has("num_local_experts") {
 		return "num_local_experts"
 	}
 	return "num_experts"
