@@ -12,10 +12,10 @@
 static volatile sig_atomic_t heard[NSIG];
 static sigjmp_buf after_fault;
 
-// It takes more stack than a goroutine has to spare.
+// A thread that runs Go has a stack for signals. Anywhere else, a handler could overrun a goroutine's.
 static void hear(int number) {
-  volatile char scratch[8192];
-  for (size_t i = 0; i < sizeof scratch; i++) scratch[i] = 0x55;
+  stack_t stack;
+  REQUIRE(sigaltstack(NULL, &stack) == 0 && (stack.ss_flags & (SS_ONSTACK | SS_DISABLE)));
   heard[number]++;
   if (number == SIGSEGV) siglongjmp(after_fault, 1);
 }
