@@ -22,15 +22,18 @@ func TestEveryCodec(t *testing.T) {
 }
 
 func TestIntegerCodecs(t *testing.T) {
-	runCases(t, map[string]trial.Case{
-		"a model's layer": {
+	cases := map[string]trial.Case{
+		"float keys": {Config: small, Sequences: mixed, Type: engine.KeysAndValues(engine.F16, engine.Int4)},
+	}
+	if !testing.Short() { // Lavapipe 22.3 takes most of a minute to compile each
+		cases["a model's layer"] = trial.Case{
 			Config:    attention.Config{QHeads: 4, KVHeads: 2, HeadDim: 64, Position: attention.RotateHalf},
 			Sequences: mixed, Type: engine.KeysAndValues(engine.Int8, engine.Int4), Centred: true, LSE: true, Splits: 2,
-		},
-		"odd sizes, element by element": {
+		}
+		cases["odd sizes, element by element"] = trial.Case{
 			Config:    attention.Config{QHeads: 2, KVHeads: 2, HeadDim: 11, ValueDim: 21, Softcap: 3},
 			Sequences: mixed, Type: engine.Int4, Layout: paged.HDN, BlockSize: 5, Centred: true, LSE: true, Sinks: true,
-		},
-		"float keys": {Config: small, Sequences: mixed, Type: engine.KeysAndValues(engine.F16, engine.Int4)},
-	})
+		}
+	}
+	runCases(t, cases)
 }

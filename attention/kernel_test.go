@@ -122,10 +122,12 @@ func TestVendorGeometries(t *testing.T) {
 	run("FP8 in pairs, in one split", intel, trial.Case{
 		Config: attention.Config{QHeads: 1, HeadDim: 16}, Sequences: long, Splits: 1, Type: engine.E5M2, KeyScale: 0.05, ValueScale: 3,
 	})
-	run("integers in pairs", nvidia, trial.Case{
-		Config:    attention.Config{QHeads: 2, KVHeads: 1, HeadDim: 128, ValueDim: 96},
-		Sequences: append(long, appended(3, 30)), Type: engine.KeysAndValues(engine.Int4, engine.Int8), Centred: true, LSE: true,
-	})
+	if !testing.Short() {
+		run("integers in pairs", nvidia, trial.Case{
+			Config:    attention.Config{QHeads: 2, KVHeads: 1, HeadDim: 128, ValueDim: 96},
+			Sequences: append(long, appended(3, 30)), Type: engine.KeysAndValues(engine.Int4, engine.Int8), Centred: true, LSE: true,
+		})
+	}
 	run("one key at a time", intel, trial.Case{Config: attention.Config{QHeads: 1, HeadDim: 256}, Sequences: long[1:]})
 	run("many splits", nvidia, trial.Case{
 		Config: attention.Config{QHeads: 2, HeadDim: 60}, Sequences: long, Splits: 75, LSE: true, Sinks: true,

@@ -25,7 +25,11 @@ import (
 const ggufFolder = "testdata/gguf/"
 
 func TestGGUFMatchesTransformers(t *testing.T) {
-	for name, ending := range map[string]string{"llama3": "-00001-of-00003", "mistral": "", "qwen2": "", "qwen3": "", "smollm3": ""} {
+	endings := map[string]string{"llama3": "-00001-of-00003", "mistral": "", "qwen2": "", "smollm3": ""}
+	if !testing.Short() { // each of its sixteen types compiles kernels of its own
+		endings["qwen3"] = ""
+	}
+	for name, ending := range endings {
 		t.Run(name, func(t *testing.T) {
 			m := load(t, enginetest.Device(t), ggufFolder+name+ending+".gguf")
 			g := newGenerator(t, m, model.GeneratorConfig{CacheType: engine.F32, BlockSize: 4, Blocks: 256})
@@ -34,7 +38,7 @@ func TestGGUFMatchesTransformers(t *testing.T) {
 			if !testing.Short() {
 				checkBatched(t, g, examples, tinyTokens)
 				checkAlone(t, g, examples, tinyTokens)
-			} else if name != "qwen3" { // each of its sixteen types compiles anew for a single token
+			} else {
 				assert.Equal(t, examples[3].Greedy, generate(t, g, model.Request{Prompt: examples[3].Prompt, MaxTokens: tinyTokens}))
 			}
 			assert.NoError(t, m.Warning())

@@ -117,7 +117,11 @@ func TestDraftsKeepTheDistribution(t *testing.T) {
 	}
 	require.Greater(t, slices.Min(expected), 5.0)
 
-	for _, request.Draft = range []model.Draft{model.NGramDraft, model.ModelDraft} {
+	drafts := []model.Draft{model.NGramDraft}
+	if !testing.Short() {
+		drafts = append(drafts, model.ModelDraft)
+	}
+	for _, request.Draft = range drafts {
 		before, observed := g.Stats(), make([]float64, len(expected))
 		for range draws / 16 {
 			batch := slices.Repeat([]model.Request{request}, 16)

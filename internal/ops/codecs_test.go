@@ -49,7 +49,11 @@ func TestEveryCodecWidensAsItsReference(t *testing.T) {
 		columns := 3 * max(c.Definition().BlockElements, 56)
 		columns = kernel.RoundUp(columns, c.Definition().BlockElements)
 		matrix, weights := randomMatrix(t, dev, c, rows, columns)
-		for _, fastUnpack := range slices.Compact([]bool{false, fast}) {
+		unpackings := slices.Compact([]bool{false, fast})
+		if testing.Short() && c.Quantized() { // only their scales are unpacked
+			unpackings = []bool{fast}
+		}
+		for _, fastUnpack := range unpackings {
 			t.Run(fmt.Sprintf("%v, fast unpack %v", c, fastUnpack), func(t *testing.T) {
 				tiling := tilingFor(kernel.Profile(dev))
 				tiling.fastUnpack = fastUnpack

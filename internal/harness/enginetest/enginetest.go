@@ -8,6 +8,7 @@ package enginetest
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"os"
 	"sync"
@@ -76,6 +77,7 @@ func Open(t testing.TB, o engine.Options) *engine.Device {
 // Main runs the tests and closes the shared device. A validation message or a leaked object
 // fails the run. Call it from TestMain.
 func Main(m *testing.M) {
+	_ = flag.Set("rapid.seed", "1") // if the package has property tests; the command line overrides it
 	// Tests see the default kernels, whatever the user has tuned.
 	if err := os.Setenv(tuning.Variable, tuning.Off); err != nil {
 		panic(err)

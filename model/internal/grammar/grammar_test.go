@@ -165,8 +165,9 @@ func drawSchema(t *rapid.T, depth int, inside bool) any {
 }
 
 func TestEveryFinishedTextValidates(t *testing.T) {
-	finished := 0
+	schemas, finished := 0, 0
 	rapid.Check(t, func(t *rapid.T) {
+		schemas++
 		data, err := json.Marshal(object{"allOf": []any{drawSchema(t, 2, false)}, "$defs": object{"a/b": drawSchema(t, 1, false)}})
 		require.NoError(t, err)
 		g, err := Schema(data)
@@ -186,7 +187,7 @@ func TestEveryFinishedTextValidates(t *testing.T) {
 			}
 		}
 	})
-	assert.Greater(t, finished, 200)
+	assert.Greater(t, finished, 2*schemas)
 }
 
 // Soundness alone would be met by a grammar of one text.
