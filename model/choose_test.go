@@ -5,6 +5,7 @@ import (
 	"errors"
 	"math"
 	"math/rand/v2"
+	"runtime"
 	"slices"
 	"testing"
 	"time"
@@ -183,6 +184,7 @@ func TestABadHookFailsItsRequestAlone(t *testing.T) {
 		message   string
 	}{
 		{func([]float32) error { panic("out of ideas") }, model.ErrHook, "it panicked: out of ideas"},
+		{func([]float32) error { runtime.Goexit(); return nil }, model.ErrHook, "Goexit"},
 		{func([]float32) error { return refusal }, refusal, "hook failed: no more"},
 		{func(l []float32) error { l[7] = float32(math.NaN()); return nil }, model.ErrHook, "token 7 to NaN"},
 		{func(l []float32) error { l[8] = -minusInfinity; return nil }, model.ErrHook, "token 8 to +Inf"},

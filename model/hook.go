@@ -16,20 +16,27 @@ var (
 	// ErrNoToken means that a request's options together ban every token.
 	ErrNoToken = errors.New("model: no token is left to choose")
 
+	errGoexit  = errors.New("it called runtime.Goexit")
 	errDamaged = fmt.Errorf("%w: some logits are not numbers, or are infinite, so the weights are probably damaged", ErrFormat)
 )
 
 func notFinite(x float32) bool { return !within(float64(x), -math.MaxFloat32, math.MaxFloat32) }
 
-// guarded runs the application's code, and turns its failure into ErrHook.
-func guarded(call func() error) (err error) {
-	defer func() {
-		if cause := recover(); cause != nil {
-			err = fmt.Errorf("%w: it panicked: %v", ErrHook, cause)
-		}
+// guarded runs the application's code, and turns its failure into ErrHook. The code gets a
+// goroutine of its own, since nothing can stop [runtime.Goexit] from ending that.
+func guarded(call func() error) error {
+	outcome := make(chan error)
+	go func() {
+		err := errGoexit
+		defer func() {
+			if cause := recover(); cause != nil {
+				err = fmt.Errorf("it panicked: %v", cause)
+			}
+			outcome <- err
+		}()
+		err = call()
 	}()
-	err = call()
-	if err != nil {
+	if err := <-outcome; err != nil {
 		return fmt.Errorf("%w: %w", ErrHook, err)
 	}
 	return nil

@@ -57,7 +57,7 @@ type Request struct {
 	// a token. Generated holds the new tokens so far. It must change only the logits, and keep
 	// neither slice. If it fails, panics or leaves no token, so does this request alone.
 	//
-	// It runs on the generator's goroutine, so all requests wait for it, and it must
+	// The generator runs one hook at a time, and all requests wait for it, so it must
 	// not wait for any of them.
 	Hook func(generated []int32, logits []float32) error `json:"-"`
 
