@@ -177,11 +177,11 @@ func (c *Conversation) restoreSequence(ctx context.Context, r io.ReadSeeker, ids
 	var seq *network.Sequence
 	for evictions := 1; ; evictions *= 2 { // each try reads all the data
 		seq, err = network.Restore(ctx, c.generator.cache, r)
-		if !errors.Is(err, paged.ErrOutOfBlocks) || !k.all.evict(false) {
+		if !errors.Is(err, paged.ErrOutOfBlocks) || !k.all.evict() {
 			break
 		}
 		for range evictions - 1 {
-			k.all.evict(false)
+			k.all.evict()
 		}
 		_, err = r.Seek(start, io.SeekStart)
 		if err != nil {

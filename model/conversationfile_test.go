@@ -5,11 +5,13 @@ import (
 	"context"
 	"errors"
 	"flag"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -75,6 +77,36 @@ func TestSavingWaitsForTheReply(t *testing.T) {
 	go resume()
 	require.NoError(t, c.SaveFile(t.Context(), path))
 	assert.Len(t, saved(), 2)
+}
+
+func TestARequestThatWaitsForASaveCanBeCancelled(t *testing.T) {
+	g := chatGenerator(t, "testdata/tiny/llama", 16)
+	c := converse(t, g, model.ConversationConfig{System: innkeeper})
+	disk, file := io.Pipe()
+	defer func() { _ = disk.Close() }() // a failed test must not leave the save waiting
+	go func() { _ = file.CloseWithError(c.Save(t.Context(), file)) }()
+	_, err := disk.Read(make([]byte, 1))
+	require.NoError(t, err)
+
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	submit := func(tokens int) *model.Stream {
+		streams, err := g.Submit(ctx, model.Request{Prompt: slices.Repeat([]int32{7}, tokens), MaxTokens: 1})
+		require.NoError(t, err)
+		return streams[0]
+	}
+	needAllBlocks := func() *model.Stream {
+		s := submit(62)
+		require.Eventually(t, func() bool { return g.Stats().Running == 1 }, time.Minute, time.Millisecond)
+		return s
+	}
+	needAllBlocks().Cancel()
+	require.NoError(t, hear(submit(2)).err)
+
+	waiting := needAllBlocks()
+	_, err = io.Copy(io.Discard, disk)
+	require.NoError(t, err)
+	assert.NoError(t, hear(waiting).err)
 }
 
 func TestBadConversationFiles(t *testing.T) {

@@ -2,6 +2,7 @@ package model
 
 import (
 	"container/list"
+	"context"
 	"slices"
 	"sync"
 
@@ -96,25 +97,41 @@ func (k *keeper) copyTo(other *keeper) {
 }
 
 // evict frees the sequence that has been unused the longest, and reports whether there was one.
-// If all are in use, as by a save, it waits for one only if patient.
-func (all *keepers) evict(patient bool) bool {
+func (all *keepers) evict() bool {
+	evicted, _ := all.tryEvict()
+	return evicted
+}
+
+// tryEvict is evict. If it fails because all are in use, as by a save, it returns one of them.
+func (all *keepers) tryEvict() (evicted bool, busy *keeper) {
 	all.mu.Lock()
-	var found, busy *keeper
-	for e := all.order.Front(); e != nil && found == nil; e = e.Next() {
-		busy = e.Value.(*keeper)
-		if busy.mu.TryLock() {
-			found = busy
+	for e := all.order.Front(); e != nil; e = e.Next() {
+		k := e.Value.(*keeper)
+		if k.mu.TryLock() {
+			all.mu.Unlock()
+			defer k.mu.Unlock()
+			k.clear()
+			return true, nil
 		}
+		busy = k
 	}
 	all.mu.Unlock()
-	if found == nil && busy != nil && patient {
-		found = busy
-		found.mu.Lock()
+	return false, busy
+}
+
+// awaitEviction frees the sequence once it is no longer in use, or gives up when ctx ends.
+func (k *keeper) awaitEviction(ctx context.Context) {
+	over := make(chan struct{})
+	go func() {
+		defer close(over)
+		k.mu.Lock()
+		defer k.mu.Unlock()
+		if ctx.Err() == nil {
+			k.clear()
+		}
+	}()
+	select {
+	case <-over:
+	case <-ctx.Done():
 	}
-	if found == nil {
-		return false
-	}
-	defer found.mu.Unlock()
-	found.clear()
-	return true
 }

@@ -221,7 +221,7 @@ func (c *Conversation) reuse(ctx context.Context, p prompt) {
 	err := n.Truncate(k.seq, valid)
 	if err == nil && from < to {
 		err = n.Drop(ctx, k.seq, from, to)
-		for errors.Is(err, paged.ErrOutOfBlocks) && k.all.evict(false) {
+		for errors.Is(err, paged.ErrOutOfBlocks) && k.all.evict() {
 			err = n.Drop(ctx, k.seq, from, to)
 		}
 	}

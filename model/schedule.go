@@ -184,7 +184,7 @@ func (g *Generator) reserve(ctx context.Context) (*flight, error) {
 		case g.inFlight != nil: // its jobs may end
 			g.land(ctx)
 		case g.dropDrafts():
-		case g.keepers.evict(len(g.running) == 1):
+		case g.evictKept(ctx):
 		case len(g.running) > 1:
 			g.preempt()
 		case step.Tokens() > step.Sequences():
@@ -194,6 +194,25 @@ func (g *Generator) reserve(ctx context.Context) (*flight, error) {
 			return f, err
 		}
 	}
+}
+
+// evictKept takes an idle conversation's blocks, and reports whether to try the step again. A job
+// that runs alone has no other way to get room, so it waits for a save, for as long as it is wanted.
+func (g *Generator) evictKept(ctx context.Context) bool {
+	evicted, busy := g.keepers.tryEvict()
+	if busy == nil || len(g.running) > 1 {
+		return evicted
+	}
+	j := g.running[0]
+	wanted, cancel := context.WithCancel(j.ctx)
+	defer cancel()
+	stop := context.AfterFunc(ctx, cancel)
+	defer stop()
+	busy.awaitEviction(wanted)
+	if err := causeOf(ctx, j.ctx.Err()); err != nil {
+		g.finish(j, err)
+	}
+	return true
 }
 
 // causeOf returns why ctx ended if it has, and otherwise err.
