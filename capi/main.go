@@ -21,6 +21,7 @@ import (
 	"github.com/vkattn/vkattn/attention"
 	"github.com/vkattn/vkattn/capi/internal/handles"
 	"github.com/vkattn/vkattn/engine"
+	"github.com/vkattn/vkattn/internal/panics"
 	"github.com/vkattn/vkattn/internal/safetensors"
 	"github.com/vkattn/vkattn/model"
 	"github.com/vkattn/vkattn/model/hub"
@@ -34,7 +35,6 @@ var (
 	errHandle = errors.New("vkattn: bad handle")
 	errShort  = errors.New("vkattn: short buffer")
 	errBusy   = errors.New("vkattn: in use by another thread")
-	errPanic  = errors.New("vkattn: panic")
 )
 
 // codes gives an error the first code that has one of its causes.
@@ -42,7 +42,7 @@ var codes = []struct {
 	code   C.vkattn_result
 	causes []error
 }{
-	{C.VKATTN_ERROR_PANIC, []error{errPanic}},
+	{C.VKATTN_ERROR_PANIC, []error{panics.Err}},
 	{C.VKATTN_ERROR_DEVICE_LOST, []error{engine.ErrDeviceLost}},
 	{C.VKATTN_ERROR_VALIDATION, []error{engine.ErrValidation}},
 	{C.VKATTN_ERROR_HANDLE, []error{errHandle, handles.ErrUnknown, engine.ErrClosed, engine.ErrWrongDevice, paged.ErrFreed}},
@@ -102,7 +102,7 @@ func attempt(body func() error) (err error) {
 		case refusal:
 			err = cause.err
 		default:
-			err = fmt.Errorf("%w: %v\n%s", errPanic, cause, debug.Stack())
+			err = fmt.Errorf("%w: %v\n%s", panics.Err, cause, debug.Stack())
 		}
 	}()
 	return body()

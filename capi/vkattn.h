@@ -64,7 +64,7 @@ enum {
   VKATTN_ERROR_DEVICE_LOST = 15,    /* permanent: close the device, and make another */
   VKATTN_ERROR_DRIVER = 16,         /* another failure of the driver */
   VKATTN_ERROR_VALIDATION = 17,     /* the validation layer had messages */
-  VKATTN_ERROR_PANIC = 18,          /* a fault within the call: a wild pointer, or a bug */
+  VKATTN_ERROR_PANIC = 18,          /* a wild pointer, or a bug in the call or its background work */
   VKATTN_ERROR_OTHER = 19           /* the message says what */
 };
 

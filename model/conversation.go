@@ -1,6 +1,7 @@
 package model
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -90,11 +91,11 @@ func (g *Generator) newConversation(messages []tokenizer.Message, context int, v
 func (c *Conversation) check() error {
 	g := c.generator
 	g.mu.Lock()
-	closed := g.closed
+	closed, failure := g.closed, g.failure
 	g.mu.Unlock()
 	switch {
-	case closed:
-		return errClosed
+	case closed || failure != nil:
+		return cmp.Or(failure, errClosed)
 	case g.network.Answers():
 		return fmt.Errorf("%w: a conversation needs a decoder-only model, and this is %s", ErrUnsupported, g.network.Family)
 	case g.words == nil:
@@ -144,9 +145,11 @@ func (c *Conversation) Say(ctx context.Context, text string, request Request) (*
 	messages, task := append(slices.Clip(c.messages), r.asked), c.newTask()
 	go func() {
 		<-task.ready
-		last, err := c.answer(r, messages, request)
+		var last []Event
+		var err error
+		panicked := c.generator.guard(func() { last, err = c.answer(r, messages, request) })
 		close(task.done) // first, so that whoever sees the end finds the conversation idle
-		r.finish(last, err)
+		r.finish(last, cmp.Or(panicked, err))
 	}()
 	return r.Stream, nil
 }
@@ -187,7 +190,7 @@ func (c *Conversation) Fork() (*Conversation, error) {
 	}
 	fork := c.generator.newConversation(slices.Clone(c.messages), c.context, c.vars)
 	filling := fork.newTask()
-	c.newTask().run(func() {
+	c.runTask(func() {
 		defer close(filling.done)
 		c.keeper.copyTo(fork.keeper)
 	})
@@ -209,7 +212,7 @@ func (c *Conversation) Close() error {
 		c.reply.finish(nil, context.Canceled)
 	}
 	c.closed = true
-	c.newTask().run(func() {
+	c.runTask(func() {
 		c.keeper.mu.Lock()
 		defer c.keeper.mu.Unlock()
 		c.keeper.clear()
@@ -237,7 +240,9 @@ func (c *Conversation) idle() error {
 	case c.reply != nil:
 		return ErrReplying
 	}
-	return nil
+	c.generator.mu.Lock()
+	defer c.generator.mu.Unlock()
+	return c.generator.failure
 }
 
 // A task is a place in the queue for a conversation's keeper. It may start once ready is closed, and then closes done.
@@ -250,11 +255,12 @@ func (c *Conversation) newTask() task {
 	return t
 }
 
-// run does some brief work at once, or in the background if it would have to wait.
-func (t task) run(work func()) {
+// runTask does some brief work at once, or in the background if it would have to wait. The caller holds c.mu.
+func (c *Conversation) runTask(work func()) {
+	t := c.newTask()
 	whole := func() {
 		<-t.ready
-		work()
+		_ = c.generator.guard(work) // the next call reports a panic
 		close(t.done)
 	}
 	select {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/vkattn/vkattn/engine"
 	"github.com/vkattn/vkattn/internal/kernel"
+	"github.com/vkattn/vkattn/internal/panics"
 	"github.com/vkattn/vkattn/model/internal/draft"
 	"github.com/vkattn/vkattn/model/internal/network"
 	"github.com/vkattn/vkattn/model/tokenizer"
@@ -104,6 +105,7 @@ type Generator struct {
 	waiting list.List // of jobs that are younger still, oldest first
 	stats   Stats
 	closed  bool
+	failure error // the first panic that guard caught
 }
 
 var errClosed = fmt.Errorf("%w: the generator", engine.ErrClosed)
@@ -282,17 +284,30 @@ func (g *Generator) Holdings() []Holding {
 func (g *Generator) enqueue(jobs ...*job) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.closed {
+	if g.closed || g.failure != nil {
 		for _, j := range jobs {
 			j.Cancel()
 		}
-		return errClosed
+		return cmp.Or(g.failure, errClosed)
 	}
 	for _, j := range jobs {
 		g.wait(j, g.waiting.PushBack)
 	}
 	signal(g.wake)
 	return nil
+}
+
+// guard runs background work, and returns its panic, if any. Requests share what that may have
+// left half changed, so it stops the generator and fails them all, now and later.
+func (g *Generator) guard(work func()) error {
+	err := panics.Catch(work)
+	if err != nil {
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		g.failure = cmp.Or(g.failure, err)
+		g.stop(err)
+	}
+	return err
 }
 
 // signal wakes the reader of a channel with room for one, now or when it next waits.

@@ -10,11 +10,26 @@ import (
 	"github.com/vkattn/vkattn/paged"
 )
 
-// schedule runs steps until ctx ends. Older jobs come first: they get the tokens
-// of a step, and the youngest gives way when the pool is full. It looks only at the
-// running jobs and the head of the queue, so the queue's length costs nothing.
+// schedule runs steps until ctx ends or one panics, and then ends every job.
 func (g *Generator) schedule(ctx context.Context) {
 	defer close(g.stopped)
+	_ = g.guard(func() { g.runSteps(ctx) }) // a panic ends ctx, as its cause
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	// Only a panic leaves jobs running. Freeing their blocks might panic again, so that is left to Close.
+	for _, j := range g.running {
+		j.end(context.Cause(ctx))
+	}
+	g.running = nil
+	for g.waiting.Len() > 0 {
+		g.takeOldest().end(context.Cause(ctx))
+	}
+}
+
+// runSteps runs steps until ctx ends. Older jobs come first: they get the tokens
+// of a step, and the youngest gives way when the pool is full. It looks only at the
+// running jobs and the head of the queue, so the queue's length costs nothing.
+func (g *Generator) runSteps(ctx context.Context) {
 	for ctx.Err() == nil {
 		g.dropRunning(func(j *job) error { return j.ctx.Err() })
 		if g.inFlight != nil || !g.idle() {
@@ -26,12 +41,7 @@ func (g *Generator) schedule(ctx context.Context) {
 		case <-ctx.Done():
 		}
 	}
-	g.dropRunning(func(*job) error { return errClosed })
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	for g.waiting.Len() > 0 {
-		g.takeOldest().end(errClosed)
-	}
+	g.dropRunning(func(*job) error { return context.Cause(ctx) })
 }
 
 func (g *Generator) idle() bool {

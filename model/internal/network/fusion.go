@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"github.com/vkattn/vkattn/internal/family"
+	"github.com/vkattn/vkattn/internal/panics"
 	"github.com/vkattn/vkattn/model/internal/source"
 )
 
@@ -72,9 +73,12 @@ func (f fusion) read(stored []source.Tensor, row, rowBytes int, data []byte) err
 	for i := range errs {
 		start, end := i*rows/len(errs), (i+1)*rows/len(errs)
 		readers.Go(func() {
-			for s := range f.stretches(row+start, rowBytes, data[start*rowBytes:end*rowBytes]) {
-				errs[i] = cmp.Or(errs[i], stored[s.index].ReadRows(s.first, s.data))
-			}
+			panicked := panics.Catch(func() {
+				for s := range f.stretches(row+start, rowBytes, data[start*rowBytes:end*rowBytes]) {
+					errs[i] = cmp.Or(errs[i], stored[s.index].ReadRows(s.first, s.data))
+				}
+			})
+			errs[i] = cmp.Or(panicked, errs[i])
 		})
 	}
 	readers.Wait()
