@@ -299,7 +299,10 @@ func poolSteps(c poolCase) *rapid.Generator[poolCase] {
 func TestRandomPools(t *testing.T) {
 	count := *kernelCount
 	if count == 0 {
-		count = 2
+		count = 3
+		if testing.Short() {
+			count = 1
+		}
 	}
 	for seed := *firstKernel; seed < *firstKernel+count; seed++ {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {

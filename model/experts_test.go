@@ -25,7 +25,11 @@ var (
 
 // One prompt needs few pipelines. The tag slow adds every search.
 func TestExpertsScoreAsTransformers(t *testing.T) {
-	for _, name := range expertModels {
+	names := expertModels
+	if testing.Short() {
+		names = names[:1]
+	}
+	for _, name := range names {
 		t.Run(name, func(t *testing.T) {
 			m, e := load(t, enginetest.Device(t), tinyFile(name, "")), longest(t, name, "expected.json")
 			assert.InDeltaSlice(t, e.Scores, score(t, newGenerator(t, m, exactCache), e), 2e-4)

@@ -25,9 +25,9 @@ import (
 const ggufFolder = "testdata/gguf/"
 
 func TestGGUFMatchesTransformers(t *testing.T) {
-	endings := map[string]string{"llama3": "-00001-of-00003", "mistral": "", "qwen2": "", "smollm3": ""}
-	if !testing.Short() { // each of its sixteen types compiles kernels of its own
-		endings["qwen3"] = ""
+	endings := map[string]string{"llama3": "-00001-of-00003", "mistral": ""}
+	if !testing.Short() { // each of their types compiles kernels of its own, and qwen3 has sixteen
+		endings["qwen2"], endings["qwen3"], endings["smollm3"] = "", "", ""
 	}
 	for name, ending := range endings {
 		t.Run(name, func(t *testing.T) {

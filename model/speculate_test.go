@@ -23,7 +23,11 @@ func loadTiny(t *testing.T, name string) *model.Model {
 func onlyTwoTokens() map[int32]float32 { return map[int32]float32{10: 50, 11: 50} }
 
 func TestDraftsChangeNoGreedyToken(t *testing.T) {
-	for _, name := range []string{"llama", "mistral", "qwen2", "flan-t5"} {
+	names := []string{"llama", "flan-t5"}
+	if !testing.Short() {
+		names = append(names, "mistral", "qwen2")
+	}
+	for _, name := range names {
 		t.Run(name, func(t *testing.T) {
 			g, examples := tiny(t, name, model.GeneratorConfig{DraftModel: loadTiny(t, name)})
 			for _, e := range examples {
@@ -45,7 +49,11 @@ func TestDraftsChangeNoGreedyToken(t *testing.T) {
 
 // Log-probabilities show any key that a path has left in the wrong place.
 func TestDraftsChangeNoSeededToken(t *testing.T) {
-	for name, other := range map[string]string{"llama": "mistral", "mistral": "mistral", "flan-t5": "t5"} {
+	drafters := map[string]string{"llama": "mistral"}
+	if !testing.Short() {
+		drafters["mistral"], drafters["flan-t5"] = "mistral", "t5"
+	}
+	for name, other := range drafters {
 		t.Run(name, func(t *testing.T) {
 			small := loadTiny(t, other)
 			roomy, _ := tiny(t, name, model.GeneratorConfig{DraftModel: small})

@@ -109,7 +109,11 @@ func everyType() []engine.DType {
 // A thousand drops of one token leave the very bits that one drop of a thousand does,
 // and those are within two roundings of the truth.
 func TestRoundingDoesNotPileUp(t *testing.T) {
-	for _, cacheType := range everyType() {
+	types := everyType()
+	if testing.Short() {
+		types = []engine.DType{engine.F16, engine.Int4}
+	}
+	for _, cacheType := range types {
 		for _, offsets := range []bool{false, true} {
 			t.Run(fmt.Sprint(cacheType, " offsets ", offsets), func(t *testing.T) {
 				const head, tail = 3, 6

@@ -8,8 +8,6 @@ import (
 )
 
 // The quantized weight types of GGUF files, under the names that they have there.
-//
-//nolint:staticcheck // the underscores are GGUF's
 const (
 	Q8_0   Codec = 16
 	Q4_0   Codec = 17

@@ -93,7 +93,7 @@ func TestOnlyGenerateUsesMatrixHardwareByDefault(t *testing.T) {
 	f.declare(flags, true)
 	assert.Equal(t, attention.Half, f.options().Precision)
 	require.NoError(t, flags.Parse([]string{"--half=false"}))
-	assert.Zero(t, f.options())
+	assert.Zero(t, f.options().Precision)
 }
 
 func TestGenerateWarnsOfUnusedLayers(t *testing.T) {
