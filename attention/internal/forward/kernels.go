@@ -114,6 +114,10 @@ func (k *Kernels) decode() decodeSpec {
 	if g.PairedTeam > 0 && k.Spec.Store.Codecs.All(isNarrow) && k.Spec.Store.Aligned {
 		spec.Team, spec.Paired = g.PairedTeam, true
 	}
+	// At 64 lanes, the sums of int4's offsets leave several rows no registers for a second key.
+	if g.Lanes == 64 && spec.Rows > 1 && k.Spec.Store.Codecs == codec.Both(codec.Int4) {
+		spec.Burst = 1
+	}
 	return spec
 }
 
