@@ -40,12 +40,10 @@ func chipTiling(dev *engine.Device) Tiling {
 	return t
 }
 
-// TestKernelsFitTheirRegisters compiles every kernel that a model's step takes from
-// this package, and runs nothing. -v prints the figures.
-func TestKernelsFitTheirRegisters(t *testing.T) {
-	dev := enginetest.Compiler(t)
-	tiling, seen := chipTiling(dev), map[spec]bool{}
-	fits := func(name string, s spec) {
+// fitsOnce returns a check that a kernel fits its registers, which compiles each only once.
+func fitsOnce(t *testing.T, dev *engine.Device) func(name string, s spec) {
+	seen := map[spec]bool{}
+	return func(name string, s spec) {
 		if !seen[s] {
 			seen[s] = true
 			pipeline, err := s.pipeline(dev)
@@ -53,6 +51,13 @@ func TestKernelsFitTheirRegisters(t *testing.T) {
 			enginetest.PipelineFits(t, dev, s.Module().Name+name, pipeline)
 		}
 	}
+}
+
+// TestKernelsFitTheirRegisters compiles every kernel that a model's step takes from
+// this package, and runs nothing. -v prints the figures.
+func TestKernelsFitTheirRegisters(t *testing.T) {
+	dev := enginetest.Compiler(t)
+	tiling, fits := chipTiling(dev), fitsOnce(t, dev)
 	linear := func(fusion int, c codec.Codec, columns int, most Load) {
 		f := stepFusions[fusion]
 		f.Codec = c
@@ -92,15 +97,7 @@ func TestKernelsFitTheirRegisters(t *testing.T) {
 // The shapes are those of Qwen3-30B-A3B and gpt-oss.
 func TestExpertsFitTheirRegisters(t *testing.T) {
 	dev := enginetest.Compiler(t)
-	tiling, seen := chipTiling(dev), map[spec]bool{}
-	fits := func(name string, s spec) {
-		if !seen[s] {
-			seen[s] = true
-			pipeline, err := s.pipeline(dev)
-			require.NoError(t, err)
-			enginetest.PipelineFits(t, dev, s.Module().Name+name, pipeline)
-		}
-	}
+	tiling, fits := chipTiling(dev), fitsOnce(t, dev)
 	for _, o := range []operation{chooseExperts{}, groupChoices{}, sumExperts{}} {
 		fits("", o.spec(tiling))
 	}
