@@ -124,16 +124,20 @@ func TestAFaultInTheMatrixKernelCostsOnlyTheMatrices(t *testing.T) {
 	assert.Equal(t, 2e-3, half.Tolerance(engine.F32, engine.E4M3))
 
 	// The kernel that knows the fragments gives way to the one that does not, and that to the plain one.
-	for i, givenUp := range []string{"fragments", "matrices"} {
-		if g = &a.impl.(tuned).paths.Current().Geometry; givenUp == "fragments" && !g.Matrices.Fragments.Known() {
+	// Each gets a cache type that is yet to be checked.
+	for _, c := range []struct {
+		givenUp   string
+		cacheType engine.DType
+	}{{"fragments", engine.F16}, {"matrices", engine.BF16}} {
+		if g = &half.impl.(tuned).paths.Current().Geometry; c.givenUp == "fragments" && !g.Matrices.Fragments.Known() {
 			continue
 		}
 		g.Matrix.Width /= 2
-		require.NoError(t, attendToOnes(t, a, engine.F16, 100, 100, Splits(1+i)))
-		require.ErrorContains(t, a.Warning(), "cooperative matrices")
+		require.NoError(t, attendToOnes(t, half, c.cacheType, 100, 100))
+		require.ErrorContains(t, half.Warning(), "cooperative matrices")
+		require.Equal(t, false, half.Path().Options[c.givenUp], c.givenUp)
 	}
-	assert.Equal(t, false, a.Path().Options["matrices"])
-	assert.Equal(t, 1e-5, a.Tolerance(engine.F16, engine.F16))
+	assert.Equal(t, 1e-5, half.Tolerance(engine.F16, engine.F16))
 }
 
 // Every path shares scatter, so nothing is left to fall back on.

@@ -68,7 +68,8 @@ func TestHugeKeyBiasRuinsNoIntegerCache(t *testing.T) {
 		assert.Less(t, slow, 3*usual, dtype)
 		assert.Less(t, fast, 3*usual, dtype)
 		assert.Equal(t, usualBytes, slowBytes, "a slow pair needs only a centre")
-		assert.Equal(t, usualBytes+2*8, fastBytes, "a fast one gives the keys of that layer's two heads 16 bytes instead of 8")
+		grown := map[engine.DType]int64{engine.Int4: 16 - 8, engine.Int8: 32 - 8}[dtype.Keys()]
+		assert.Equal(t, usualBytes+2*grown, fastBytes, "a fast one makes the keys of that layer's two heads f16 for int4, and f32 for int8")
 	}
 }
 

@@ -23,7 +23,7 @@ func TestTilesShrinkUntilTheyFitTheirRegisters(t *testing.T) {
 	c := &Chooser{dev: enginetest.Compiler(t), heads: heads}
 	require.NoError(t, c.use(map[string]any{"prefill_team": 8, "prefill_rows": 8, "prefill_step": 1, "fast_unpack": false}))
 	format := kvstore.Format{Codecs: codec.Both(codec.F16), BlockSize: 64, Heads: 8, KeyDim: 128, ValueDim: 128}
-	chain := selfcheck.Chain{Kernel: geometry.Prefill, Kernels: forward.Kernels{Path: c.Current(), Spec: forward.Spec{
+	chain := selfcheck.Chain{Kernel: geometry.Prefill, Kernels: forward.Kernels{Path: c.Current(), Geometry: &c.Current().Geometry, Spec: forward.Spec{
 		Result: forward.Result{QueryHeads: 8, Type: engine.F32, Aligned: true},
 		Store:  format.Geometry(), QueryType: engine.F32, QueryAligned: true, FastUnpack: true,
 	}}}
@@ -32,6 +32,6 @@ func TestTilesShrinkUntilTheyFitTheirRegisters(t *testing.T) {
 		smaller, ok := smallerThan(&chain)
 		require.True(t, ok)
 		require.NoError(t, c.replace(chain.Kernels.Path, smaller))
-		chain.Kernels.Path = c.Current()
+		chain.Kernels.Path, chain.Kernels.Geometry = c.Current(), &c.Current().Geometry
 	}
 }

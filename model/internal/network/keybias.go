@@ -96,12 +96,12 @@ func coarse(x float64) float32 { return float32(math.Round(256*x) / 256) }
 // keyType returns the narrowest type that holds such keys about as well as wanted holds others.
 func (b keyBias) keyType(wanted engine.DType) engine.DType {
 	allowed := mostGrowth * codec.Codec(wanted).RoundingError()
-	for _, t := range []engine.DType{wanted, engine.Int8} {
+	for _, t := range []engine.DType{wanted, engine.Int8, engine.F16} {
 		if !(b.growth*codec.Codec(t).RoundingError() > allowed) {
 			return t
 		}
 	}
-	return engine.F16
+	return engine.F32
 }
 
 // FitKeyBiases gives the layers of a cache with integer keys the centres and the types that their biases need.
