@@ -186,6 +186,14 @@ float scaledProduct(uint r, float product, vec4 scales) {
 
 vec2 valueScales[OWNED]; // the scale and the offset of the lane's own values
 
+// With LATE_TOTAL, a burst's weights are summed after its values, and by every lane. They
+// then stay live, without which a CPU driver's compiler goes key by key, and spills every sum.
+#ifdef OWN_PRODUCTS
+const bool LATE_TOTAL = false;
+#else
+const bool LATE_TOTAL = uint(WIDTH < 32) * uint(SCALES != DYNAMIC_SCALES) != 0;
+#endif
+
 // weighLogits turns the logits in `scores` into weights, times their values' scales.
 // It returns by how much the new peak shrinks the earlier ones.
 void weighLogits(out Column shrink) {
@@ -205,7 +213,7 @@ void weighLogits(out Column shrink) {
             scores[i].row[r] = weight * valueScales[i].x;
             if (VALUE_OFFSETS) weightedOffsets.row[r] = fma(weight, valueScales[i].y, weightedOffsets.row[r]);
         }
-        total.row[r] = fma(total.row[r], shrink.row[r], sum);
+        if (!LATE_TOTAL) total.row[r] = fma(total.row[r], shrink.row[r], sum);
     }
 }
 
@@ -260,19 +268,9 @@ void multiplyKeys() {
 // divides the rounding error of a long split by BURST.
 void addValueOctet(uint o, Column weights[BURST], Column shrink) {
     Octet v[BURST];
-    UNROLLED(s, BURST) v[s] = burstValue(s, o);
-    UNROLLED(i, 2) UNROLLED(r, ROWS) {
-        vec4 sum;
-        UNROLLED(s, BURST) sum = s == 0 ? weights[s].row[r] * v[s][i] : fma(vec4(weights[s].row[r]), v[s][i], sum);
-        weighted[r][o][i] = fma(weighted[r][o][i], vec4(shrink.row[r]), sum);
-    }
-}
-
-// addHeldOctet does the same, two elements at a time.
-void addHeldOctet(uint o, Column weights[BURST], Column shrink) {
-    Octet v[BURST];
+    if (!widensLate()) UNROLLED(s, BURST) v[s] = burstValue(s, o);
     UNROLLED(i, 8) {
-        if (i % 2 == 0) UNROLLED(s, BURST) v[s] = heldValue(s, o);
+        if (widensLate() && i % 2 == 0) UNROLLED(s, BURST) v[s] = heldValue(s, o);
         UNROLLED(r, ROWS) {
             float sum;
             UNROLLED(s, BURST) sum = s == 0 ? weights[s].row[r] * v[s][i / 4][i % 4] : fma(weights[s].row[r], v[s][i / 4][i % 4], sum);
@@ -283,14 +281,17 @@ void addHeldOctet(uint o, Column weights[BURST], Column shrink) {
 
 void addValues(Column shrink) {
     Column weights[BURST];
+    uint firstLane = LATE_TOTAL ? laneIndex() / TEAM * TEAM : teamIndex() * TEAM; // a constant would make the weights scalars
     UNROLLED(s, BURST) {
-        if (OWNERS > 1) readLane(scores[s / OWNERS], teamIndex() * TEAM + s % OWNERS, weights[s]);
+        if (OWNERS > 1) readLane(scores[s / OWNERS], firstLane + s % OWNERS, weights[s]);
         else UNROLLED(r, ROWS) weights[s].row[r] = scores[s].row[r];
     }
     fetchValues();
-    UNROLLED(o, LANE_VALUES) {
-        if (widensLate()) addHeldOctet(o, weights, shrink);
-        else addValueOctet(o, weights, shrink);
+    UNROLLED(o, LANE_VALUES) addValueOctet(o, weights, shrink);
+    if (LATE_TOTAL) UNROLLED(r, ROWS) {
+        float sum;
+        UNROLLED(s, BURST) sum = s == 0 ? weights[s].row[r] : sum + weights[s].row[r];
+        total.row[r] = fma(total.row[r], shrink.row[r], sum);
     }
 }
 
@@ -306,7 +307,7 @@ void attendBurst(int first) {
 
 // addOwnKeys gives every lane the team's totals; until then it has its own keys'.
 void addOwnKeys() {
-    UNROLLED(bit, OWNER_BITS) addLaneXor(total, 1u << bit);
+    if (!LATE_TOTAL) UNROLLED(bit, OWNER_BITS) addLaneXor(total, 1u << bit);
     if (VALUE_OFFSETS) UNROLLED(bit, OWNER_BITS) addLaneXor(weightedOffsets, 1u << bit);
 }
 
