@@ -45,12 +45,13 @@ void accumulateRun(uint token, uint row, uint firstOctet) {
     uint r = 0;
     [[dont_unroll]] do {
         UNROLLED(o, HELD) weights[o] = loadWeights(row + r, at[o]);
-        float sum[TOKENS];
-        UNROLLED(t, TOKENS) sum[t] = sums[t].row[0];
-        UNROLLED(o, HELD) UNROLLED(t, TOKENS) sum[t] = addProducts(sum[t], weights[o], x[o][t]);
+        vec4 sum[TOKENS]; // four chains, since each multiply-add waits for the one before
+        UNROLLED(o, HELD) UNROLLED(t, TOKENS) UNROLLED(i, 2)
+            sum[t] = o + i == 0 ? weights[o][i] * x[o][t][i] : fma(weights[o][i], x[o][t][i], sum[t]);
         UNROLLED(t, TOKENS) {
+            float first = sums[t].row[0];
             UNROLLED(i, SPAN - 1) sums[t].row[i] = sums[t].row[i + 1];
-            sums[t].row[SPAN - 1] = sum[t];
+            sums[t].row[SPAN - 1] = first + ((sum[t].x + sum[t].y) + (sum[t].z + sum[t].w));
         }
     } while (++r < SPAN);
 }

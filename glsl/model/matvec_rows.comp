@@ -1,5 +1,5 @@
-// matvec_rows.comp: a linear layer of quantized weights on a CPU driver, where a workgroup
-// is one SIMD vector and loads cost far more than arithmetic.
+// matvec_rows.comp: a linear layer on a CPU driver, where a workgroup is one SIMD vector
+// and loads cost far more than arithmetic. Its rows are whole packs, of 32 weights.
 //
 // Each lane has SPAN rows of its own, and all lanes go along their rows together, RUN packs
 // at a time. One load then brings a token's inputs to a pack for all of them, shuffles hand
@@ -15,6 +15,7 @@
 layout(constant_id = 4) const uint TOKENS = 1;
 layout(constant_id = 5) const uint SPAN = 2;
 layout(constant_id = 6) const uint RUN = 1; // the packs of a step
+layout(constant_id = 7) const uint TURN = 1; // tokens that are multiplied together; it divides TOKENS
 
 // A pack has eight quads of inputs. A lane loads one, or two if there are only four lanes.
 const uint LOADERS = LANES < 8 ? 4 : 8;
@@ -49,54 +50,60 @@ StoredPack heldPack(uint r, uvec4 places) {
           LOADERS == 8 ? vec4(0) : uintBitsToFloat(READ(QUADS_OF, 8 * (PACK) + LOADERS + laneIndex())))
 
 // Registers cannot be indexed, so the tokens' sums go round them, and the next token's come first.
-// The loops over tokens stay rolled: the driver would interleave them, and spill every sum.
-void rotateSums() {
-    UNROLLED(r, SPAN) {
-        float first = sums[0][r];
-        UNROLLED(t, TOKENS - 1) sums[t][r] = sums[t + 1][r];
-        sums[TOKENS - 1][r] = first;
-    }
-    float first = squares.row[0];
-    UNROLLED(t, TOKENS - 1) squares.row[t] = squares.row[t + 1];
-    squares.row[TOKENS - 1] = first;
+// Only TURN tokens are unrolled: the driver interleaves them, and more sums would spill.
+void rotateSums(uint by) {
+    float before[TOKENS][SPAN + 1];
+    UNROLLED(t, TOKENS) UNROLLED(r, SPAN) before[t][r] = sums[t][r];
+    UNROLLED(t, TOKENS) before[t][SPAN] = squares.row[t];
+    UNROLLED(t, TOKENS) UNROLLED(r, SPAN) sums[t][r] = before[(t + by) % TOKENS][r];
+    UNROLLED(t, TOKENS) squares.row[t] = before[(t + by) % TOKENS][SPAN];
 }
 
-// multiply adds the products of a pack of each row with a token's, of which the lane has a share.
-void multiply(Octet weights[SPAN][4], Octet share, Octet gains) {
-    if (NORM) UNROLLED(q, 8 / LOADERS) squares.row[0] = addProducts(squares.row[0], share[q], share[q]);
-    if (NORM) share = matrixCompMult(share, gains);
-    UNROLLED(quad, 8) {
-        vec4 x = readLaneOctet(share, quad % LOADERS)[quad / LOADERS];
-        UNROLLED(i, 4) UNROLLED(r, SPAN) sums[0][r] = fma(weights[r][quad / 2][quad % 2][i], x[i], sums[0][r]);
+// multiply adds the products of a pack of each row with those of TURN tokens, of which the lane has shares.
+void multiply(Octet weights[SPAN][4], Octet shares[TURN], Octet gains) {
+    if (NORM) UNROLLED(t, TURN) {
+        UNROLLED(q, 8 / LOADERS) squares.row[t] = addProducts(squares.row[t], shares[t][q], shares[t][q]);
+        shares[t] = matrixCompMult(shares[t], gains);
+    }
+    UNROLLED(quad, 8) UNROLLED(i, 4) {
+        float x[TURN];
+        UNROLLED(t, TURN) x[t] = subgroupShuffle(shares[t][quad / LOADERS][i], quad % LOADERS);
+        UNROLLED(r, SPAN) UNROLLED(t, TURN) sums[t][r] = fma(weights[r][quad / 2][quad % 2][i], x[t], sums[t][r]);
     }
 }
 
 // Past the end of a row, a step takes its last pack again, and multiplies that by zeros.
 uint packAt(uint pack) { return min(pack, octets / 4 - 1); }
 
-void loadShares(uint token, uint firstPack, out Octet shares[RUN]) {
-    uint start = inputRow(token) * (octets / 4);
-    UNROLLED(p, RUN) shares[p] = LOAD_SHARE(inputsQuads, start + packAt(firstPack + p)) * float(p == 0 || firstPack + p < octets / 4);
+void loadShares(uint token, uint firstPack, out Octet shares[RUN][TURN]) {
+    UNROLLED(t, TURN) {
+        uint start = inputRow(token + t) * (octets / 4);
+        UNROLLED(p, RUN) shares[p][t] = LOAD_SHARE(inputsQuads, start + packAt(firstPack + p)) * float(p == 0 || firstPack + p < octets / 4);
+    }
 }
 
 // accumulate widens RUN packs of each row, which the tokens then find in the CPU's first cache.
-// A load is a call that spills every register, so one token's inputs are loaded before that.
+// A load is a call that spills every register, so a single turn's inputs are loaded before that.
 void accumulate(uint token, uint row, uint firstPack) {
-    Octet weights[RUN][SPAN][4], gains[RUN], shares[RUN];
-    if (TOKENS == 1) loadShares(token, firstPack, shares);
+    Octet weights[RUN][SPAN][4], gains[RUN], shares[RUN][TURN];
+    if (TOKENS == TURN) loadShares(token, firstPack, shares);
     UNROLLED(p, RUN) {
         uint pack = packAt(firstPack + p);
         uvec4 places = fieldPlaces(WEIGHT_CODEC, octets / 4, pack);
-        loadPlanes(row, places);
         gains[p] = NORM ? LOAD_SHARE(gainQuads, pack) : ZERO_OCTET;
-        UNROLLED(o, 4) UNROLLED(r, SPAN) weights[p][r][o] = widenPack(WEIGHT_CODEC, heldPack(r, places), octets / 4, pack, o);
+        if (QUANTIZED) {
+            loadPlanes(row, places);
+            UNROLLED(o, 4) UNROLLED(r, SPAN) weights[p][r][o] = widenPack(WEIGHT_CODEC, heldPack(r, places), octets / 4, pack, o);
+        } else {
+            UNROLLED(r, SPAN) UNROLLED(o, 4) weights[p][r][o] = loadWeights(row + r, 4 * pack + o);
+        }
     }
     uint t = 0;
     [[dont_unroll]] do {
-        if (TOKENS > 1) loadShares(token + t, firstPack, shares);
+        if (TOKENS > TURN) loadShares(token + t, firstPack, shares);
         UNROLLED(p, RUN) multiply(weights[p], shares[p], gains[p]);
-        rotateSums();
-    } while (TOKENS > 1 && ++t < TOKENS);
+        rotateSums(TURN);
+    } while (TOKENS > TURN && (t += TURN) < TOKENS);
 }
 
 // readAhead loads from each cache line of the workgroup's rows in order, which a CPU's prefetcher
@@ -122,6 +129,6 @@ void computeTile() {
     [[dont_unroll]] do {
         float factor = normFactor(squares.row[0]);
         UNROLLED(o, SPAN / PARTS) finish(token + t, row + o * PARTS, vec2(sums[0][o * PARTS], sums[0][o * PARTS + PARTS - 1]) * factor);
-        rotateSums();
+        rotateSums(1);
     } while (++t < TOKENS);
 }

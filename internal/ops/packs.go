@@ -81,6 +81,7 @@ type rowsSpec struct {
 	Tokens int `glsl:"TOKENS"`
 	Span   int `glsl:"SPAN"`
 	Run    int `glsl:"RUN"`
+	Turn   int `glsl:"TURN"`
 	texels bool
 }
 
@@ -93,7 +94,11 @@ func (s rowsSpec) pipeline(d *engine.Device) (*engine.Pipeline, error) { return 
 // takesPacks reports whether quantized weights have kernels of their own. A CPU driver's needs shuffles.
 func (t Tiling) takesPacks() bool { return !t.forCPU || t.shuffle && t.lanes >= 4 }
 
-func (t Tiling) rowsTile(size Size, fusion fusionSpec) tile {
+// rowsTile returns the tile of matvec_rows.comp. A batch of up to eight tokens does not pay for more.
+func (t Tiling) rowsTile(size Size, fusion fusionSpec, tokens int) tile {
+	if tokens <= 8 {
+		size.Tokens = min(size.Tokens, 8)
+	}
 	lanes := lanesSpec{"matvec_rows", t.lanes, t.lanes, t.lanes, size.Tokens}
-	return tile{rowsSpec{lanes, fusion, size.Tokens, size.Rows, size.Passes, t.texels}, t.lanes * size.Rows, size.Tokens, size.Passes * codec.PackElements}
+	return tile{rowsSpec{lanes, fusion, size.Tokens, size.Rows, size.Passes, max(size.Turn, 1), t.texels}, t.lanes * size.Rows, size.Tokens, size.Passes * codec.PackElements}
 }

@@ -176,7 +176,11 @@ func (o product) check(s *sample) {
 	if f.Routed {
 		experts, tokens = 2, tokens+1
 	}
-	l, want, deviation := s.layer(f, experts, t.rows+6, 2*t.step+8)
+	columns := 2*t.step + 8
+	if o.load(s.tiling).quantized() {
+		columns = 2*t.step + codec.PackElements
+	}
+	l, want, deviation := s.layer(f, experts, t.rows+6, columns)
 	if s.Rec.Err() != nil {
 		return
 	}

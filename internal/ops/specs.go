@@ -108,9 +108,13 @@ func productOf(l *Linear, tokens int) product {
 func (o product) load(t Tiling) Load {
 	load := t.loadOf(o.tokens)
 	switch {
-	case load > SomeTokens || !o.fusion.Codec.Quantized() || !t.takesPacks():
+	case load > SomeTokens || !t.takesPacks():
 		return load
-	case t.forCPU && o.tokens > 2*FewTokens.Tokens():
+	case t.forCPU && o.tokens > 2*FewTokens.Tokens() && o.columns%codec.PackElements == 0:
+		return SomeQuantized
+	case !o.fusion.Codec.Quantized():
+		return load
+	case t.forCPU && o.tokens > FewTokens.Tokens():
 		return SomeQuantized
 	case o.fusion.Routed && load == SomeTokens && t.sizes[SomeQuantized] == leanSome: // that tile leaves no registers for a party
 		return FewQuantized
@@ -120,10 +124,14 @@ func (o product) load(t Tiling) Load {
 
 func (o product) tile(t Tiling) tile {
 	o.fusion.FastUnpack = t.fastUnpack
-	if o.load(t) == OnMatrices {
+	switch load := o.load(t); {
+	case load == OnMatrices:
 		return t.matrixTile(o.fusion, o.tokens)
+	case load.quantized() && t.forCPU:
+		return t.rowsTile(t.sizes[load], o.fusion, o.tokens)
+	default:
+		return t.tile(load, o.fusion, o.columns)
 	}
-	return t.tile(o.load(t), o.fusion, o.columns)
 }
 
 type (

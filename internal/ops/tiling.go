@@ -19,7 +19,7 @@ const (
 	SomeTokens      // up to 32
 	ManyTokens
 	OnMatrices // above 16, where cooperative matrices are in use
-	// Quantized weights have tiles of their own for the first three.
+	// Quantized weights have tiles of their own for the first three. On a CPU driver, floats take the last too.
 	OneQuantized
 	FewQuantized
 	SomeQuantized
@@ -50,12 +50,16 @@ type Size struct {
 	// With Width, matvec_packs.comp has that many lanes, which stage Depth columns of
 	// Tokens tokens. Each takes a pack of Rows rows.
 	Width int
+	// Turn is how many tokens matvec_rows.comp multiplies together, if more than one.
+	Turn int
 }
 
 func (s Size) String() string {
 	switch {
 	case s.Width > 0:
 		return fmt.Sprintf("rows=%d tokens=%d depth=%d width=%d", s.Rows, s.Tokens, s.Depth, s.Width)
+	case s.Turn > 0:
+		return fmt.Sprintf("rows=%d tokens=%d passes=%d turn=%d", s.Rows, s.Tokens, s.Passes, s.Turn)
 	case s.Passes > 0:
 		return fmt.Sprintf("rows=%d tokens=%d passes=%d", s.Rows, s.Tokens, s.Passes)
 	case s.Depth > 0:
@@ -95,7 +99,7 @@ var (
 
 		OneQuantized:  {{Rows: 4, Tokens: 1, Passes: 1}, {Rows: 2, Tokens: 1, Passes: 1}, {Rows: 6, Tokens: 1, Passes: 1}},
 		FewQuantized:  {{Rows: 4, Tokens: 4, Passes: 2}, {Rows: 4, Tokens: 4, Passes: 1}},
-		SomeQuantized: {{Rows: 6, Tokens: 16, Passes: 2}, {Rows: 4, Tokens: 16, Passes: 3}, {Rows: 4, Tokens: 8, Passes: 2}},
+		SomeQuantized: {{Rows: 4, Tokens: 16, Passes: 2, Turn: 2}, {Rows: 6, Tokens: 16, Passes: 2}, {Rows: 4, Tokens: 8, Passes: 2, Turn: 2}},
 	}
 )
 
@@ -238,8 +242,6 @@ type tile struct {
 func (t Tiling) tile(load Load, fusion fusionSpec, columns int) tile {
 	size := t.sizes[load]
 	switch {
-	case load.quantized() && t.forCPU:
-		return t.rowsTile(size, fusion)
 	case load.quantized():
 		return t.packsTile(size, fusion, columns)
 	case size.Depth > 0:
