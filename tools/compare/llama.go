@@ -14,22 +14,36 @@ import (
 	"github.com/vkattn/vkattn/engine"
 )
 
-// llamaArguments returns the tool of llama.cpp that times a workload, and its flags. llama-bench
+// llamaCommands returns the tools of llama.cpp that time a workload, with their flags. llama-bench
 // runs with and without flash attention, since either may be the faster.
-func llamaArguments(w workload) string {
-	const common = "-r 1 -fa 0,1 -o jsonl"
+func llamaCommands(w workload, onCPUDriver bool) []string {
+	const common = "-r 1 -o jsonl"
+	decode := fmt.Sprintf("bench -p 0 -n %d -d %d %s", w.Steps, w.Prompt, common)
 	switch {
 	case w.Batch > 1:
-		return fmt.Sprintf("batched-bench -npl %d -npp %d -ntg %d -c %d --output-format jsonl", w.Batch, w.Prompt, w.Steps, w.Batch*(w.Prompt+w.Steps+256))
+		return []string{fmt.Sprintf("batched-bench -npl %d -npp %d -ntg %d -c %d --output-format jsonl", w.Batch, w.Prompt, w.Steps, w.Batch*(w.Prompt+w.Steps+256))}
 	case w.Steps == 0:
-		return fmt.Sprintf("bench -p %d -n 0 %s", w.Prompt, common)
+		return []string{fmt.Sprintf("bench -p %d -n 0 %s -fa 0,1", w.Prompt, common)}
+	case w.Prompt > 1 && onCPUDriver:
+		// The driver would take minutes over the prompt. Native code goes first, and leaves it the cache.
+		return []string{decode + " -fa 0 -dev none,Vulkan0", decode + " -fa 1 -dev none,Vulkan0"}
 	}
-	return fmt.Sprintf("bench -p 0 -n %d -d %d %s", w.Steps, w.Prompt, common)
+	return []string{decode + " -fa 0,1"}
 }
 
 // llamaRate returns llama.cpp's best tokens a second on a Vulkan device, or on the CPU for nil.
 func (c comparison) llamaRate(ctx context.Context, device *engine.Info, path string, w workload) (best float64, err error) {
-	args := append(strings.Fields(llamaArguments(w)), "-m", path, "-t", fmt.Sprint(runtime.NumCPU()))
+	for _, command := range llamaCommands(w, device != nil && device.Kind == engine.CPU) {
+		rate, err := c.runLlama(ctx, device, append(strings.Fields(command), "-m", path, "-t", fmt.Sprint(runtime.NumCPU())))
+		if err != nil {
+			return 0, err
+		}
+		best = max(best, rate)
+	}
+	return best, nil
+}
+
+func (c comparison) runLlama(ctx context.Context, device *engine.Info, args []string) (best float64, err error) {
 	env := os.Environ()
 	if device == nil {
 		args = append(args, "-dev", "none")
@@ -48,10 +62,11 @@ func (c comparison) llamaRate(ctx context.Context, device *engine.Info, path str
 	}
 	for line := range bytes.Lines(output) {
 		var result struct {
+			Devices     string    `json:"devices"`
 			Rates       []float64 `json:"samples_ts"`
 			BatchedRate float64   `json:"speed_tg"`
 		}
-		if json.Unmarshal(line, &result) == nil {
+		if json.Unmarshal(line, &result) == nil && (device == nil || result.Devices != "none") {
 			best = slices.Max(append(result.Rates, result.BatchedRate, best))
 		}
 	}

@@ -48,6 +48,14 @@ func TestLlamaGoesWithoutMatricesOnlyOnACPUDriver(t *testing.T) {
 	require.ErrorContains(t, err, "want JSON with a rate")
 }
 
+func TestTheNativeRunThatFillsLlamasCacheIsNotCounted(t *testing.T) {
+	c := comparison{llama: script(t, `echo '{"devices": "none", "samples_ts": [90]}'
+case "$*" in *"-fa 0 -dev none,Vulkan0"*) rate=3;; *) rate=2;; esac; echo "{\"devices\": \"Vulkan0\", \"samples_ts\": [$rate]}"`)}
+	rate, err := c.llamaRate(t.Context(), &engine.Info{Kind: engine.CPU}, tinyModel, workload{Batch: 1, Prompt: 4096, Steps: 1})
+	require.NoError(t, err)
+	assert.Equal(t, 3.0, rate)
+}
+
 func TestModelRowsGiveRatios(t *testing.T) {
 	r := modelReport{Rows: []modelRow{{Model: "m", workload: workloads[0], Rate: 120, VulkanRate: 15, FileBytes: 100, WeightBytes: 103}}}
 	var text strings.Builder
