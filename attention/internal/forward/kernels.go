@@ -4,7 +4,6 @@ import (
 	"github.com/vkattn/vkattn/attention/internal/geometry"
 	"github.com/vkattn/vkattn/attention/internal/schedule"
 	"github.com/vkattn/vkattn/engine"
-	"github.com/vkattn/vkattn/internal/codec"
 	"github.com/vkattn/vkattn/internal/kernel"
 	"github.com/vkattn/vkattn/internal/kvstore"
 )
@@ -105,20 +104,10 @@ type reduceSpec struct {
 
 func (s reduceSpec) Module() kernel.Module { return kernel.Module{Name: "reduce", Lanes: s.shuffles} }
 
-func isNarrow(c codec.Codec) bool { return c.Bits() <= 8 }
-
 func (k *Kernels) decode() decodeSpec {
 	g := k.Geometry
-	spec := decodeSpec{Spec: k.Spec, Tiling: g.Decode, RowTeams: g.RowTeams, Crews: g.Crews, shuffles: g.Shuffles}
-	// A store of codes of 8 bits or fewer is a pool, whose vectors start on multiples of their size.
-	if g.PairedTeam > 0 && k.Spec.Store.Codecs.All(isNarrow) && k.Spec.Store.Aligned {
-		spec.Team, spec.Paired = g.PairedTeam, true
-	}
-	// At 64 lanes, the sums of int4's offsets leave several rows no registers for a second key.
-	if g.Lanes == 64 && spec.Rows > 1 && k.Spec.Store.Codecs == codec.Both(codec.Int4) {
-		spec.Burst = 1
-	}
-	return spec
+	tiling, paired := g.DecodeOver(&k.Spec.Store)
+	return decodeSpec{k.Spec, tiling, g.RowTeams, g.Crews, paired, g.Shuffles}
 }
 
 func (k *Kernels) prefill() prefillSpec {
@@ -129,10 +118,8 @@ func (k *Kernels) prefill() prefillSpec {
 func (k *Kernels) matrix() matrixSpec { return matrixSpec{k.Spec, k.Geometry.MatrixTile()} }
 
 func (k *Kernels) fragments(of geometry.Kernel) fragmentSpec {
-	spec, store := fragmentSpec{Spec: k.Spec, FragmentTile: k.Geometry.FragmentTile(of)}, &k.Spec.Store
-	teamPairs := 2 * kvstore.Octet * spec.Team
-	spec.Paired = of == geometry.Decode && store.Codecs.All(isNarrow) && store.KeyDim%teamPairs == 0 && store.ValueDim%teamPairs == 0
-	return spec
+	tile := k.Geometry.FragmentTile(of)
+	return fragmentSpec{k.Spec, tile, tile.LoadsPairs(&k.Spec.Store)}
 }
 
 // OnMatrices reports whether a kernel runs on cooperative matrices.
