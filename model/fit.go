@@ -13,7 +13,7 @@ import (
 // A MemoryError says that a model or a generator does not fit the device, and what would.
 // It matches [engine.ErrOutOfMemory]. Nothing stays allocated. Sizes are in bytes.
 type MemoryError struct {
-	// Weights is 0 if they are on the device already. Scratch is the activations, and attention's partial results.
+	// Weights is 0 if they are on the device already. Scratch is the activations, and what attention and sampling work in.
 	Weights, Cache, Scratch int64
 	Free                    int64 // as [engine.Device.FreeMemory] has it
 	// Tokens is what the cache was to hold. FittingTokens would fit, and may be 0.

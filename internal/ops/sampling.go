@@ -89,6 +89,9 @@ type wave struct {
 	scores, slices, summaries, tallies, candidates engine.Range
 }
 
+// SamplingBytes bounds the scratch memory of [Pass.Sample], but for a few KiB a row.
+func SamplingBytes(rows, columns int) int64 { return 12 * int64(min(rows*columns, waveLogits)) }
+
 // Sample records the choice of a token from each row of logits, which it leaves as they are. The
 // tokens also stay on the device, at the start of a tensor of i32. The recording serves for
 // as long as the samplers keep their Shape.

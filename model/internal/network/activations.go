@@ -44,7 +44,7 @@ func (n *Network) ScratchBytes(poolTokens, stepTokens, logitRows int) int64 {
 	tokens, rows := n.largestPass(poolTokens, stepTokens, logitRows)
 	w := n.widest()
 	values := tokens*(n.Hidden+w.wide+w.mixed+w.q+w.k+w.v+w.vectors) + rows*(n.Hidden+n.Vocabulary)
-	return 4*int64(values) + attentionScratch
+	return 4*int64(values) + attentionScratch + ops.SamplingBytes(rows, n.Vocabulary)
 }
 
 func (n *Network) widest() (most widths) {
