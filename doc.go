@@ -11,6 +11,8 @@
 //   - [github.com/vkattn/vkattn/spirv] compiles and reads shaders.
 //   - [github.com/vkattn/vkattn/glsl] has includes for your own.
 //   - [github.com/vkattn/vkattn/model] generates text with all of them.
+//     [github.com/vkattn/vkattn/model/hub] fetches its models, and
+//     [github.com/vkattn/vkattn/model/tokenizer] converts text.
 //
 // A step appends tokens to sequences, plans once, records every layer, submits,
 // and commits. The README has a complete program.

@@ -11,7 +11,7 @@ import (
 var (
 	// ErrInvalid is a bad argument: a shape, a type, a range or a name.
 	ErrInvalid = errors.New("vkattn: invalid argument")
-	// ErrLimit is a request beyond one of the device's [Limits].
+	// ErrLimit is a request beyond one of the device's [Limits], or one of the library's own.
 	ErrLimit = errors.New("vkattn: over a device limit")
 	// ErrClosed is the use of something after its Close.
 	ErrClosed = errors.New("vkattn: use after Close")

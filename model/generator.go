@@ -31,7 +31,7 @@ const (
 // GeneratorConfig sizes a generator. The zero value is ready to use. It is plain data.
 type GeneratorConfig struct {
 	// CacheType is as paged.Config.Type, and F16 by default. Integer keys get a finer type in
-	// a layer whose bias would drown them.
+	// a layer whose key bias is too large for them: see docs/cache-types.md.
 	CacheType engine.DType
 	BlockSize int // tokens in a cache block; 64 by default
 	// Blocks is the size of the cache's pool, or Bytes its budget. By default it holds 8,192 tokens.

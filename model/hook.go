@@ -10,10 +10,11 @@ import (
 )
 
 var (
-	// ErrHook means that a request's Hook failed, panicked, or left a logit that is NaN or
-	// plus infinity. The hook's own error matches too.
+	// ErrHook means that a request's Hook failed, panicked, or left a logit that is NaN or plus
+	// infinity, or that the function of [Generator.ScoreEach] failed. Its own error matches too.
 	ErrHook = errors.New("model: the logits hook failed")
-	// ErrNoToken means that a request's options together ban every token.
+	// ErrNoToken means that a request's options together ban every token, or that the
+	// vocabulary cannot spell what its Schema or Choices need next.
 	ErrNoToken = errors.New("model: no token is left to choose")
 
 	errGoexit  = errors.New("it called runtime.Goexit")

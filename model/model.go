@@ -92,8 +92,8 @@ func (m *Model) Info() Info {
 	}
 }
 
-// Warning returns nil, or says that the weights hold more than the config describes,
-// such as further layers. The model then runs as the config says, as it does in transformers.
+// Warning returns nil, or names what the model leaves out: tensors that its config does not
+// describe, such as further layers, and options of generation_config.json that are not applied.
 //
 // It also says what has cost speed but not correctness: too little free memory, a damaged
 // tuning file, or a kernel that failed its self-check. Kernels are checked on first use,

@@ -10,16 +10,16 @@ import (
 
 // Options adjust [Load]. The zero value is ready to use. It is plain data.
 type Options struct {
-	// Precision says when prompts may be multiplied in f16, on a GPU's cooperative
-	// matrices, and when inputs to quantized weights may be rounded to 8 bits, for its
-	// integer dot products. Activations are f32, so only [attention.Half] allows it.
+	// Precision, if it is [attention.Half], lets a GPU multiply prompts in f16 on its cooperative
+	// matrices, and round the inputs of quantized weights to 8 bits for its integer dot products.
+	// Otherwise the arithmetic is f32.
 	Precision attention.Precision
 	// Quantize rounds f32, f16 and bf16 matrices as they load. The output layer, which suffers
 	// most, gets [Q8_0] in either case. A matrix whose rows are no multiple of 32 stays as it is.
 	Quantize Quantization
 
-	// Generator is the one that the weights must leave room for. Without Blocks or Bytes
-	// it stands for the least, of one block.
+	// Generator describes the generator that the weights must leave room for. Without Blocks
+	// or Bytes, its cache counts as one block.
 	Generator GeneratorConfig
 	// Overcommit skips the check of memory, for the model and its generators. They then
 	// get no warning and no [*MemoryError], and go on until the driver refuses.
@@ -58,7 +58,7 @@ func ParseQuantization(name string) (Quantization, error) {
 	return Quantization(c), nil
 }
 
-// String returns the name in lower case.
+// String returns the name in lower case, or "none" for zero.
 func (q Quantization) String() string {
 	if q == 0 {
 		return "none"

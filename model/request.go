@@ -79,7 +79,7 @@ type Request struct {
 	Choices []string
 
 	// LogProbs gives each [Event] its token's log-probability. Alternatives, up to
-	// [MaxAlternatives], gives it that and so many of the likeliest tokens.
+	// [MaxAlternatives], does too, and adds that many of the likeliest tokens.
 	LogProbs     bool
 	Alternatives int
 

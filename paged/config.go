@@ -73,6 +73,7 @@ type Config struct {
 
 	// Blocks is the size of each layer's pool. Instead of it, Bytes gives a
 	// budget for all layers, recurrent ones too, which is rounded down to whole blocks.
+	// Exactly one of the two must be set.
 	Blocks int
 	Bytes  int64
 

@@ -12,6 +12,7 @@
 //
 // [Sequence.Drop] makes room in a sequence that has reached its model's context.
 // With [Config.HostBytes], prefixes that the pool evicts wait in host memory.
+// With [Config.StateSizes], sequences also carry the states of recurrent layers.
 //
 // [Rows] offers the same cache as a fixed batch of numbered rows.
 //

@@ -28,7 +28,7 @@ var (
 	ErrDamaged = errors.New("vkattn: damaged saved sequence")
 	// ErrVersion means that a saved sequence is in a newer format.
 	ErrVersion = errors.New("vkattn: saved sequence has an unknown version")
-	// ErrMismatch means that a saved sequence is of another model shape, type, scales or identity.
+	// ErrMismatch means that a saved sequence does not fit the cache: see [Cache.Restore].
 	ErrMismatch = errors.New("vkattn: saved sequence does not fit this cache")
 )
 

@@ -12,7 +12,8 @@ import (
 // Rotation is the rotary embedding of a layer's keys, for [Sequence.Drop]. The Rotation
 // method of an attention.Attention gives it. The zero value is none. It is plain data.
 type Rotation struct {
-	// Freqs has the radians a position of each pair. The first 2*len(Freqs) elements of a key turn.
+	// Freqs has each pair's frequency, in radians per position. The first 2*len(Freqs)
+	// elements of a key turn.
 	Freqs []float64
 	// Interleaved pairs element 2i with 2i + 1, and not i with i + len(Freqs).
 	Interleaved bool

@@ -81,9 +81,9 @@ func (c *Cache) save(ctx context.Context, list *blocks.Sequence, dst io.Writer) 
 }
 
 // Restore reads one saved sequence from r into new blocks. The cache must have
-// the model shape, type and static scales of the one that saved it, and its identity
-// if both have one. Its device, block size and layout may differ, and its windows
-// may be shorter.
+// the model shape, types, static scales, key centres and state sizes of the one that
+// saved it, and its identity if both have one; otherwise the error is [ErrMismatch].
+// Its device, block size and layout may differ, and its windows may be shorter.
 //
 // If r can seek, Restore checks all of the data before it takes a block, so
 // that an error changes nothing. Otherwise damage may be found only after cached

@@ -116,7 +116,7 @@ func (c *Cache) States(layer int) *engine.Tensor {
 }
 
 // StateSlots returns the slots of entry i, which are the same in every recurrent layer. Package
-// deltanet reads them itself. All are -1 without states, for a finished batch or an index out of range.
+// deltanet reads them itself. Each slot is -1 without states, for a finished batch or an index out of range.
 func (b *Batch) StateSlots(i int) StateSlots {
 	if !b.Open() || i < 0 || i >= b.Len() {
 		return StateSlots{From: blocks.NoState, To: blocks.NoState, Snapshot: blocks.NoState}

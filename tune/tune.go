@@ -2,7 +2,7 @@
 // with [Linear] the fastest tiles for a model's linear layers.
 //
 // The winners are saved in the user's cache folder, by device, driver and kernel
-// version, and [attention.New] uses them from then on. The variable
+// version, and [attention.New] and model.Load use them from then on. The variable
 // VKATTN_TUNING_DIR moves the folder; "off" there disables saved tuning.
 package tune
 
@@ -36,7 +36,7 @@ type Options struct {
 
 // A Variant is one set of kernel options, and how it did. It is plain data.
 type Variant struct {
-	Phase  string // "decode", "prefill" or "f16 prefill"
+	Phase  string // "decode", "prefill" or "f16 prefill"; from [Linear], "linear, " and a Tile.Phase
 	Change string // from the best variant before it
 	Time   time.Duration
 	// Rejected says why it cannot be used: it is wrong, or it does not compile.

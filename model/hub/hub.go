@@ -41,7 +41,7 @@ import (
 )
 
 var (
-	// ErrNoFolder means the argument is a path, but not that of a folder.
+	// ErrNoFolder means the argument is a path, but not that of a folder or a GGUF file.
 	ErrNoFolder = errors.New("hub: no such model folder")
 	// ErrUnknownModel means the hub has no such model or revision, or does not show it to this user.
 	ErrUnknownModel = errors.New("hub: unknown model")
@@ -84,12 +84,12 @@ const topUpTimeout = 2 * time.Second
 
 var idPattern = regexp.MustCompile(`^(\w[\w.-]{0,95}/)?\w[\w.-]{0,95}$`)
 
-// Resolve returns the folder that holds a model. The argument is an existing folder, or an id
-// such as "google/flan-t5-small", optionally followed by "@" and a branch, tag or commit.
-// A folder wins over an id of the same name.
+// Resolve returns the path of a model, and downloads what the cache lacks. The argument is an
+// existing folder, or an id such as "google/flan-t5-small", optionally followed by "@" and a
+// branch, tag or commit. A folder wins over an id of the same name.
 //
-// It returns a GGUF file if the argument is one, or is an id with ":" and a type or a file's
-// name, as in "owner/name-GGUF:Q4_K_M". Only that file is fetched, in all its parts.
+// The path is a folder, unless the argument is a GGUF file, or an id with ":" and a type or a
+// file's name, as in "owner/name-GGUF:Q4_K_M". Only that file is then fetched, in all its parts.
 func Resolve(ctx context.Context, model string, opts Options) (string, error) {
 	path := expandHome(model)
 	info, statErr := os.Stat(path)
