@@ -37,6 +37,29 @@ func TestUnknownBuiltin(t *testing.T) {
 	assert.ErrorContains(t, err, `"nothing.FAST"`)
 }
 
+// Vulkan wants a cooperative matrix on 16 bytes, and aligns shared memory only to its elements.
+func TestCooperativeMatricesGoThroughQuads(t *testing.T) {
+	const opTypeVector, opTypePointer, opAccessChain, opLoadMatrix, opStoreMatrix = 23, 32, 65, 4457, 4458
+	accesses := 0
+	eachBuiltin(t, func(t *testing.T, m *Module) {
+		code := m.Code()
+		define := func(op uint32, at int, id uint32) []uint32 {
+			all := instructions(code, op)
+			i := slices.IndexFunc(all, func(in []uint32) bool { return in[at] == id })
+			require.GreaterOrEqual(t, i, 0, "%%%d is no result of opcode %d", id, op)
+			return all[i]
+		}
+		for op, pointerAt := range map[uint32]int{opLoadMatrix: 3, opStoreMatrix: 1} {
+			for _, access := range instructions(code, op) {
+				pointer := define(opTypePointer, 1, define(opAccessChain, 2, access[pointerAt])[1])
+				assert.EqualValues(t, 4, define(opTypeVector, 1, pointer[3])[3], "words of an element")
+				accesses++
+			}
+		}
+	})
+	assert.Positive(t, accesses)
+}
+
 func usesLooseFunctions(m *Module) bool {
 	const opExtInst, round, roundEven, sin, cos, tan = 12, 1, 2, 13, 14, 15 // of GLSL.std.450
 	return slices.ContainsFunc(instructions(m.Code(), opExtInst), func(in []uint32) bool {

@@ -37,7 +37,7 @@ float inverseOf(float power) { return uintBitsToFloat((254u << 23) - floatBitsTo
 
 // setHalves sets the lane's element d of row r, which is below twice TOP.
 void setHalves(inout Left left, uint r, uint d, float x) {
-    float high = TWO_ROWS ? uintBitsToFloat(floatBitsToUint(x) & ~0x1fffu) : x;
+    float high = TWO_ROWS ? uintBitsToFloat(floatBitsToUint(x) & ~0x1fffu) : nearestHalf(x);
     left[inRow(r, d)] = float16_t(high);
     if (TWO_ROWS) left[inRow(r + ROWS, d)] = float16_t(x - high);
 }

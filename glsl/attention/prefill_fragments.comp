@@ -37,7 +37,7 @@ void stageQueries() {
         Octet q = queries[r][min(o, LANE_KEYS - 1)], ordered;
         UNROLLED(x, 8) ordered[x / 4][x % 4] = o < LANE_KEYS ? q[pairedElement(KEY_PAIRS, x) / 4][pairedElement(KEY_PAIRS, x) % 4] : 0;
         uint line = o * TEAM < HELD_QUADS ? rowLine(r) : REST_AT + (gl_SubgroupID * M + across(r)) * REST_LINE - HELD_QUADS;
-        if (laneOctet(o) < KEY_QUADS) operands[line + laneOctet(o)] = halvesWithin(ordered);
+        if (laneOctet(o) < KEY_QUADS) operands[line + laneOctet(o)] = nearestHalves(ordered);
     }
     shareInSubgroup();
     UNROLLED(k, HELD_PARTS) coopMatLoad(queryParts[k], operands, gl_SubgroupID * M * ROW_LINE + k * K / 8, ROW_LINE, ROW_MAJOR);

@@ -22,12 +22,15 @@ layout(constant_id = 62) const uint K = 16;
 #define ROW_MAJOR gl_CooperativeMatrixLayoutRowMajor
 #define COLUMN_MAJOR gl_CooperativeMatrixLayoutColumnMajor
 
-// packHalves rounds to nearest, for magnitudes up to 65,504. Some drivers' conversions
-// truncate, so it first drops the 13 bits that f16 lacks, by Veltkamp's splitting.
-uint packHalves(vec2 x) {
-    precise vec2 spread = x * 8193, rounded = spread - (spread - x);
-    return packFloat2x16(f16vec2(rounded));
+// Some drivers' conversions to f16 truncate. So nearestHalf first rounds off the 13 bits
+// that f16 lacks, by Veltkamp's splitting, for magnitudes up to 65,504.
+float nearestHalf(float x) {
+    precise float spread = x * 8193, rounded = spread - (spread - x);
+    return rounded;
 }
+
+uint packHalves(vec2 x) { return packFloat2x16(f16vec2(vec2(nearestHalf(x.x), nearestHalf(x.y)))); }
+uvec4 nearestHalves(Octet x) { return uvec4(packHalves(x[0].xy), packHalves(x[0].zw), packHalves(x[1].xy), packHalves(x[1].zw)); }
 
 // halvesOf returns an octet as f16. Finite values saturate, and the others stay damaged.
 uvec4 halvesOf(Octet x) {
@@ -36,10 +39,11 @@ uvec4 halvesOf(Octet x) {
         uvec4 beyond = (floatBitsToUint(x[i]) & MAGNITUDE_BITS) - largest;
         x[i] = mix(x[i], sign(x[i]) * 65504, lessThan(beyond, uvec4(INFINITY_BITS - largest)));
     }
-    return uvec4(packHalves(x[0].xy), packHalves(x[0].zw), packHalves(x[1].xy), packHalves(x[1].zw));
+    return nearestHalves(x);
 }
 
 // halvesWithin returns an octet as f16, for values within its range, as the driver rounds.
+// It serves weights that f16 holds exactly, or whose own rounding is far coarser.
 uvec4 halvesWithin(Octet x) {
     return uvec4(packFloat2x16(f16vec2(x[0].xy)), packFloat2x16(f16vec2(x[0].zw)), packFloat2x16(f16vec2(x[1].xy)), packFloat2x16(f16vec2(x[1].zw)));
 }

@@ -58,8 +58,19 @@ func Pipeline[S Spec](dev *engine.Device, spec S) (*engine.Pipeline, error) {
 	return pipeline, nil
 }
 
+// Edits change kernels, by name, before a device compiles them. Tests plant faults so.
+type Edits map[string]func(*spirv.Module) (*spirv.Module, error)
+
+// EditsOf returns a device's edits. Add to them only before it compiles anything.
+func EditsOf(dev *engine.Device) Edits {
+	return dev.Shared((*Edits)(nil), func() any { return Edits{} }).(Edits)
+}
+
 func compile(dev *engine.Device, spec Described) (*engine.Pipeline, error) {
 	module, constants, err := Specialize(spec)
+	if edit := EditsOf(dev)[spec.Module().Name]; edit != nil && err == nil {
+		module, err = edit(module)
+	}
 	if err != nil {
 		return nil, err
 	}
