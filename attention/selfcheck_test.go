@@ -15,6 +15,7 @@ import (
 	"github.com/vkattn/vkattn/internal/kernel"
 	"github.com/vkattn/vkattn/internal/tuning"
 	"github.com/vkattn/vkattn/paged"
+	"github.com/vkattn/vkattn/spirv"
 )
 
 // attendToOnes runs a step whose values are all 1, and so whose outputs must be.
@@ -140,6 +141,62 @@ func TestAFaultInTheMatrixKernelCostsOnlyTheMatrices(t *testing.T) {
 	assert.Equal(t, 1e-5, half.Tolerance(engine.F16, engine.F16))
 }
 
+func TestARefusedProbeCostsOnlyTheFragments(t *testing.T) {
+	t.Setenv(tuning.Variable, t.TempDir())
+	probes := 0
+	for range 2 {
+		dev := enginetest.Open(t, engine.Options{As: "rtx4090"})
+		if !kernel.Profile(dev).Matrices.Present() {
+			return
+		}
+		kernel.EditsOf(dev)["probe_fragments"] = func(*spirv.Module) (*spirv.Module, error) {
+			probes++
+			return nil, engine.ErrDriver
+		}
+		a, err := New(dev, Config{QHeads: 1, HeadDim: 8})
+		require.NoError(t, err)
+		require.ErrorContains(t, a.Warning(), "fragments of cooperative matrices are not used")
+		assert.Contains(t, a.Path().Name, "cooperative matrices")
+	}
+	assert.Equal(t, 1, probes, "a later process remembers")
+}
+
+func TestAFaultInDecodeOnFragmentsIsAvoided(t *testing.T) {
+	t.Setenv(tuning.Variable, t.TempDir())
+	dev := enginetest.Open(t, engine.Options{As: "rtx4090"})
+	if !kernel.Profile(dev).Matrices.Present() {
+		return
+	}
+	kernel.EditsOf(dev)["decode_fragments"] = enginetest.Subtracts.Plant
+	require.NoError(t, tuning.Update(dev.Info(), func(f *tuning.File) { f.Winners["1x16x16"] = Options{"decode_matrices": true} }))
+	a, err := New(dev, Config{QHeads: 1, HeadDim: 16})
+	require.NoError(t, err)
+	require.NoError(t, attendToOnes(t, a, engine.F16, 100, 1))
+	require.ErrorContains(t, a.Warning(), "failed its self-check")
+	assert.Equal(t, false, a.Path().Options["fragments"])
+}
+
+// No path over an application's pools does without these.
+func TestAFaultInLocatingOrDealingIsAnError(t *testing.T) {
+	for name, fault := range map[string]enginetest.Fault{"locate": enginetest.TakesLess, "deal": enginetest.TakesUnequal} {
+		t.Setenv(tuning.Variable, t.TempDir())
+		dev := enginetest.Open(t, engine.Options{})
+		kernel.EditsOf(dev)[name] = fault.Plant
+		a, err := New(dev, Config{QHeads: 1, HeadDim: 8})
+		require.NoError(t, err)
+		plan, err := a.PlanLengths([]paged.Entry{{New: 1, Queries: 1}})
+		require.NoError(t, err)
+		zeros := func(shape ...int) *engine.Tensor { return enginetest.Tensor(t, dev, engine.F16, nil, shape...) }
+		rec := dev.Record()
+		a.Forward(rec, plan, Args{
+			Pools: Pools{Keys: zeros(2, 16, 1, 8), Values: zeros(2, 16, 1, 8), Table: enginetest.Tensor(t, dev, engine.I32, []float32{1, 0}, 1, 2)},
+			Q:     zeros(1, 1, 8), K: zeros(1, 1, 8), V: zeros(1, 1, 8), Out: zeros(1, 1, 8),
+		})
+		require.ErrorContains(t, rec.Err(), "even the portable", name)
+		require.NoError(t, rec.Close())
+	}
+}
+
 // Every path shares scatter, so nothing is left to fall back on.
 func TestAFaultInScatterIsAnError(t *testing.T) {
 	dev := enginetest.Open(t, engine.Options{})
@@ -190,8 +247,8 @@ func TestSavedFindingsChooseThePath(t *testing.T) {
 }
 
 func TestAFaultWithAddressesCostsOnlyTheAddresses(t *testing.T) {
-	t.Setenv(tuning.Variable, t.TempDir())
 	info := enginetest.Device(t).Info()
+	t.Setenv(tuning.Variable, t.TempDir())
 	if !info.Features.Addresses {
 		return
 	}

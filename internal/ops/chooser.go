@@ -114,12 +114,20 @@ func (c *Chooser) prove(o operation) error {
 // check runs the self-check of o's kernel, unless the device's tuning file has the outcome.
 func (c *Chooser) check(o operation, lastResort bool) error {
 	s := o.spec(c.tiling)
-	fingerprint, err := kernel.Fingerprint(s)
+	kernels := []kernel.Described{s}
+	matrices, narrows := s.(matrixSpec)
+	if narrows {
+		kernels = append(kernels, matrices.narrow(kernel.Profile(c.dev)))
+	}
+	fingerprint, err := kernel.Fingerprint(kernels...)
 	if err != nil {
 		return err
 	}
 	return tuning.Check(c.dev, s.Module().Name+" "+fingerprint, lastResort, func() error {
 		pipeline, err := c.compile(s)
+		if err == nil && narrows {
+			_, err = kernel.Pipeline(c.dev, matrices.narrow(kernel.Profile(c.dev)))
+		}
 		if err != nil {
 			return tuning.CompileError(err)
 		}

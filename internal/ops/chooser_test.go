@@ -23,28 +23,17 @@ func gatedProduct(tokens int) product {
 	return product{fusionSpec{weightsSpec: weightsSpec{Codec: codec.BF16}, Norm: true, Bias: true, Activation: SiLU, Gated: true}, tokens, 168}
 }
 
-// A fault replaces one SPIR-V opcode by another, as if a driver had miscompiled it.
-type fault struct{ from, to uint32 }
+func quantizedProduct(tokens int) product {
+	o := gatedProduct(tokens)
+	o.fusion.Codec, o.columns = codec.Q8_0, 192
+	return o
+}
 
-var (
-	subtracts   = fault{129, 131} // OpFAdd, OpFSub
-	takesTies   = fault{186, 190} // OpFOrdGreaterThan, OpFOrdGreaterThanEqual
-	shiftsRight = fault{196, 194} // OpShiftLeftLogical, OpShiftRightLogical
-)
-
-// plant makes c compile one spec with the fault.
-func (f fault) plant(t *testing.T, c *Chooser, faulty spec) {
-	const headerWords = 5
+// plant makes c compile one spec with a fault.
+func plant(t *testing.T, f enginetest.Fault, c *Chooser, faulty spec) {
 	module, constants, err := kernel.Specialize(faulty)
 	require.NoError(t, err)
-	code := module.Code()
-	for at := headerWords; at < len(code); at += int(code[at] >> 16) {
-		if code[at]&0xffff == f.from {
-			code[at] ^= f.from ^ f.to
-		}
-	}
-	require.NotEqual(t, module.Code(), code)
-	module, err = spirv.Parse(kernel.Bytes(code))
+	module, err = f.Plant(module)
 	require.NoError(t, err)
 	compile := c.compile
 	c.compile = func(s spec) (*engine.Pipeline, error) {
@@ -64,20 +53,26 @@ func TestAPlantedFaultIsCaughtAndAvoided(t *testing.T) {
 	if narrow.subgroup() == 0 {
 		narrow.lanes = 16
 	}
-	for name, c := range map[string]struct {
+	type planted struct {
 		tiling Tiling
 		o      operation
-		fault  fault
-	}{
-		"matvec":    {own, gatedProduct(1), subtracts},
-		"matmul":    {gpu, gatedProduct(70), subtracts},
-		"embed":     {own, lookUp{codec.BF16}, shiftsRight},
-		"head_norm": {narrow, headNorm{}, subtracts},
-		"argmax":    {narrow, argmax{}, takesTies},
-	} {
+		fault  enginetest.Fault
+	}
+	cases := map[string]planted{
+		"matvec_packs": {gpu, quantizedProduct(1), enginetest.Subtracts},
+		"matvec":       {own, gatedProduct(1), enginetest.Subtracts},
+		"matmul":       {gpu, gatedProduct(70), enginetest.Subtracts},
+		"embed":        {own, lookUp{codec.BF16}, enginetest.ShiftsRight},
+		"head_norm":    {narrow, headNorm{}, enginetest.Subtracts},
+		"argmax":       {narrow, argmax{}, enginetest.TakesTies},
+	}
+	if own.takesPacks() {
+		cases["matvec_rows"] = planted{own, quantizedProduct(1), enginetest.Subtracts}
+	}
+	for name, c := range cases {
 		t.Run(name, func(t *testing.T) {
 			chooser := newChooser(dev, c.tiling)
-			c.fault.plant(t, chooser, c.o.spec(c.tiling))
+			plant(t, c.fault, chooser, c.o.spec(c.tiling))
 			tiling, _, err := chooser.choose(c.o)
 			require.NoError(t, err)
 			assert.Equal(t, portableTiling(), tiling)
@@ -91,16 +86,57 @@ func TestAPlantedFaultIsCaughtAndAvoided(t *testing.T) {
 	}
 }
 
-func TestAFaultInAnySamplingKernelIsCaught(t *testing.T) {
+func TestAFaultInAnyPortableKernelIsCaught(t *testing.T) {
 	dev := enginetest.Open(t, engine.Options{})
-	adds, takesLess := fault{131, 129}, fault{175, 177} // OpFSub, OpFAdd; OpSGreaterThanEqual, OpSLessThan
-	for k, f := range map[samplingKernel]fault{
-		adjustLogits: adds, findPeaks: adds, tallyBins: adds, groupCandidates: adds, reportOdds: adds, drawTokens: takesLess,
+	for f, operations := range map[enginetest.Fault][]operation{
+		enginetest.Adds:         {adjustLogits, findPeaks, tallyBins, groupCandidates, reportOdds, softCap{}},
+		enginetest.Multiplies:   {chooseExperts{}},
+		enginetest.Subtracts:    {addNorm{}, sigmoidGate{}, sumExperts{}},
+		enginetest.TakesLess:    {drawTokens, feedTokens},
+		enginetest.TakesUnequal: {groupChoices{}},
 	} {
-		c := newChooser(dev, portableTiling())
-		f.plant(t, c, k.spec(c.tiling))
-		_, _, err := c.choose(k)
-		assert.ErrorContains(t, err, "even the portable "+string(k)+" kernel")
+		for _, o := range operations {
+			c := newChooser(dev, portableTiling())
+			plant(t, f, c, o.spec(c.tiling))
+			_, _, err := c.choose(o)
+			assert.ErrorContains(t, err, "even the portable "+o.spec(c.tiling).Module().Name+" kernel", "%T", o)
+		}
+	}
+}
+
+func TestAFaultInIntegerDotsCostsOnlyThose(t *testing.T) {
+	dev, o := enginetest.Open(t, engine.Options{}), quantizedProduct(1)
+	if !dev.Info().Features.IntegerDots {
+		return
+	}
+	plain := portableTiling()
+	plain.lanes, plain.shuffle = kernel.Profile(dev).Lanes, true
+	dots := plain
+	dots.dots = true
+	chooser := newChooser(dev, dots)
+	plant(t, enginetest.Subtracts, chooser, o.spec(dots))
+	tiling, _, err := chooser.choose(o)
+	require.NoError(t, err)
+	assert.Equal(t, plain, tiling)
+	require.ErrorContains(t, chooser.Warning(), "matvec_packs kernel is not used")
+}
+
+func TestAFaultInNarrowingCostsOnlyTheMatrices(t *testing.T) {
+	for name, edit := range map[string]func(*spirv.Module) (*spirv.Module, error){
+		"wrong":   enginetest.Multiplies.Plant,
+		"refused": func(*spirv.Module) (*spirv.Module, error) { return nil, engine.ErrDriver },
+	} {
+		t.Setenv(tuning.Variable, t.TempDir())
+		dev, plain := enginetest.Open(t, engine.Options{}), portableTiling()
+		if plain.matrices = kernel.Profile(dev).Matrices; !plain.matrices.Present() {
+			return
+		}
+		kernel.EditsOf(dev)["narrow"] = edit
+		chooser := newChooser(dev, plain.withMatrices())
+		tiling, _, err := chooser.choose(gatedProduct(70))
+		require.NoError(t, err, name)
+		assert.Equal(t, plain, tiling, name)
+		require.ErrorContains(t, chooser.Warning(), "matmul_matrix kernel is not used", name)
 	}
 }
 
@@ -110,7 +146,7 @@ func TestAFaultInTheMatrixKernelCostsOnlyTheMatrices(t *testing.T) {
 	plain := portableTiling()
 	plain.matrices = kernel.Profile(dev).Matrices
 	chooser := newChooser(dev, plain.withMatrices())
-	subtracts.plant(t, chooser, o.spec(chooser.tiling))
+	plant(t, enginetest.Subtracts, chooser, o.spec(chooser.tiling))
 	tiling, _, err := chooser.choose(o)
 	if !plain.matrices.Present() {
 		require.ErrorContains(t, err, "even the portable matmul kernel")
@@ -123,7 +159,7 @@ func TestAFaultInTheMatrixKernelCostsOnlyTheMatrices(t *testing.T) {
 
 func TestAFaultInTheLastResortIsAnError(t *testing.T) {
 	chooser := newChooser(enginetest.Open(t, engine.Options{}), portableTiling())
-	takesTies.plant(t, chooser, argmax{}.spec(chooser.tiling))
+	plant(t, enginetest.TakesTies, chooser, argmax{}.spec(chooser.tiling))
 	p := NewPass(chooser, 0)
 	defer func() { assert.NoError(t, p.Close()) }()
 	p.kernel(argmax{})

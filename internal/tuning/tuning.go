@@ -47,7 +47,14 @@ func Shape(group, headDim, valueDim int) string {
 // kernelVersion retires the winners with the kernels that they were found for.
 // The outcomes of checks do not need it: their names cover their own code.
 var kernelVersion = sync.OnceValues(func() (string, error) {
-	return kernel.Fingerprint(kernel.Module{Name: "decode", Lanes: 1}, kernel.Module{Name: "prefill", Lanes: 1}, kernel.Module{Name: "prefill_matrix"})
+	var tuned []kernel.Described
+	for _, name := range []string{"decode", "prefill", "matvec", "matvec_packs"} {
+		tuned = append(tuned, kernel.Module{Name: name, Lanes: 1})
+	}
+	for _, name := range []string{"prefill_matrix", "prefill_fragments", "decode_fragments", "matmul", "matmul_matrix"} {
+		tuned = append(tuned, kernel.Module{Name: name})
+	}
+	return kernel.Fingerprint(tuned...)
 })
 
 // Path returns where the device's file is kept, or "" if none is.

@@ -9,6 +9,8 @@ import (
 	"github.com/vkattn/vkattn/internal/codec"
 	"github.com/vkattn/vkattn/internal/kernel"
 	"github.com/vkattn/vkattn/internal/kvstore"
+	"github.com/vkattn/vkattn/internal/profile"
+	"github.com/vkattn/vkattn/internal/tuning"
 )
 
 // A Path is one way to run the kernels on a device. It never changes.
@@ -20,7 +22,8 @@ type Path struct {
 	matrixDecode *geometry.Geometry
 }
 
-// NewPath returns the path that the settings select for a layer.
+// NewPath returns the path that the settings select for a layer. With
+// tuning.ErrFailed, the device cannot have fragments.
 func NewPath(dev *engine.Device, heads geometry.Heads, s geometry.Settings) (*Path, error) {
 	p, device := &Path{Settings: s}, *kernel.Profile(dev)
 	var err error
@@ -31,7 +34,7 @@ func NewPath(dev *engine.Device, heads geometry.Heads, s geometry.Settings) (*Pa
 	if err != nil || !p.Geometry.HasMatrices() || !p.FastUnpack || s.Fragments == geometry.No {
 		return p, err
 	}
-	device.Matrices.Fragments, err = kernel.Fragments(dev)
+	device.Matrices.Fragments, err = probeFragments(dev)
 	if err == nil {
 		p.Geometry, err = geometry.New(&device, heads, s)
 	}
@@ -39,6 +42,19 @@ func NewPath(dev *engine.Device, heads geometry.Heads, s geometry.Settings) (*Pa
 		p.matrixDecode, err = p.Geometry.WithMatrixDecode(&device, s)
 	}
 	return p, err
+}
+
+// probeFragments guards the probe as a self-check is guarded: it is a device's first
+// kernel on cooperative matrices, and must not end a second process.
+func probeFragments(dev *engine.Device) (profile.Fragments, error) {
+	err := tuning.Check(dev, "the probe of fragments", false, func() error {
+		_, err := kernel.Fragments(dev)
+		return tuning.CompileError(err)
+	})
+	if err != nil {
+		return profile.Fragments{}, err
+	}
+	return kernel.Fragments(dev)
 }
 
 func (p *Path) geometryFor(store *kvstore.Geometry) *geometry.Geometry {

@@ -41,7 +41,8 @@ func New(dev *engine.Device, f *forward.Formula, exact bool, options map[string]
 	}
 	file, warning := tuning.Load(dev.Info())
 	winner := file.Winners[tuning.Shape(f.Heads.Group(), f.Heads.KeyDim, f.Heads.ValueDim)]
-	c.warning, c.mayShrink = warning, winner == nil && !f.Deterministic
+	c.warn(warning)
+	c.mayShrink = winner == nil && !f.Deterministic
 	// Deterministic mode ignores tuning, so that tuning changes none of its bits.
 	if winner == nil || f.Deterministic {
 		return c, nil
@@ -50,7 +51,7 @@ func New(dev *engine.Device, f *forward.Formula, exact bool, options map[string]
 		delete(winner, "matrices")
 	}
 	if err := c.use(winner); err != nil {
-		c.warning = tuning.Damaged(dev.Info(), err)
+		c.warn(tuning.Damaged(dev.Info(), err))
 	}
 	return c, nil
 }
@@ -69,7 +70,13 @@ func (c *Chooser) use(options map[string]any) error {
 
 func (c *Chooser) path(s geometry.Settings) (*forward.Path, error) {
 	if !c.exact {
-		return forward.NewPath(c.dev, c.heads, s)
+		path, err := forward.NewPath(c.dev, c.heads, s)
+		if errors.Is(err, tuning.ErrFailed) {
+			c.warn(fmt.Errorf("the fragments of cooperative matrices are not used: %w; please report the output of `vkattn check`", err))
+			s.Fragments = geometry.No
+			return forward.NewPath(c.dev, c.heads, s)
+		}
+		return path, err
 	}
 	if s.Matrices == geometry.Yes || s.HalfPrecision == geometry.Yes {
 		return nil, fmt.Errorf(`%w: options "matrices" and "half_precision" multiply in f16, which Precision Full forbids`, engine.ErrInvalid)
