@@ -96,6 +96,7 @@ func (f *chatFlags) newGenerator(ctx context.Context, inv *invocation) (*model.G
 		return nil, nil, err
 	}
 	config := f.options().Generator
+	config.States = f.stateCount()
 	config.Tokenizer, err = tokenizer.Load(dir)
 	if err != nil {
 		return nil, nil, err

@@ -48,6 +48,14 @@ func TestChatOutlivesItsContextAndBadMessages(t *testing.T) {
 	}
 }
 
+func TestChatTakesItsStatesFromTheFlag(t *testing.T) {
+	dir := t.TempDir()
+	require.NoError(t, os.CopyFS(dir, os.DirFS("../../model/testdata/tiny/qwen35")))
+	require.NoError(t, os.CopyFS(dir, os.DirFS("../../model/testdata/chat")))
+	pipeIn(t, "hi\n")
+	call(t, "chat", "--model", dir, "--max-tokens", "1", "--beams", "2", "--states", "3").fails(t, exitFailed, "the generator has 3 States")
+}
+
 func TestChatLeavesABadFileAlone(t *testing.T) {
 	pipeIn(t, "hi\n")
 	notes := savedAs(t, "file", "my notes, which are no conversation")

@@ -61,6 +61,10 @@ func (f *generateFlags) declareGenerate(flags *flag.FlagSet) {
 	countFlag(flags, &f.request.Beams, "beams", 1, 128, "search with `N` beams (default: greedy)")
 }
 
+func (f *generateFlags) stateCount() int {
+	return cmp.Or(f.states, max(leastStates, 2*f.request.Beams))
+}
+
 func (f *generateFlags) addIDs(text string) error {
 	if strings.TrimSpace(text) == "" {
 		return errors.New("the prompt is empty")
@@ -140,7 +144,7 @@ func (f *generateFlags) run(ctx context.Context, inv *invocation) (err error) {
 		return err
 	}
 	config := model.GeneratorConfig{CacheType: f.cacheType, BlockSize: f.blockSize, Tokenizer: words, DraftModel: draft}
-	config.States = cmp.Or(f.states, max(leastStates, 2*f.request.Beams))
+	config.States = f.stateCount()
 	g, err := f.generatorFor(inv, m, config, requests)
 	if err != nil {
 		return err
