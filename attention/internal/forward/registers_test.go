@@ -20,15 +20,15 @@ import (
 )
 
 // kernelsFor returns what a chip gets for a paged cache. A model has f32 queries and outputs, and RoPE.
-func kernelsFor(t *testing.T, dev *engine.Device, dim, group int, cache codec.Codec, model bool) Kernels {
+func kernelsFor(t *testing.T, dev *engine.Device, dim, group int, cache codec.Pair, model bool) Kernels {
 	heads := geometry.Heads{Query: 8 * group, KV: 8, KeyDim: dim, ValueDim: dim}
 	g, err := geometry.New(kernel.Profile(dev), heads, geometry.Settings{})
 	require.NoError(t, err)
-	format := kvstore.Format{Codecs: codec.Both(cache), BlockSize: 64, Heads: heads.KV, KeyDim: dim, ValueDim: dim}
-	if cache.Scaled() {
+	format := kvstore.Format{Codecs: cache, BlockSize: 64, Heads: heads.KV, KeyDim: dim, ValueDim: dim}
+	if cache.Values.Scaled() {
 		format.Scales = kvstore.DynamicScales
 	}
-	format.Centred = cache.IsInteger() && group == 7 // as in Qwen2.5
+	format.Centred = cache.Keys.IsInteger() && group == 7 // as in Qwen2.5
 	spec := Spec{
 		Result: Result{QueryHeads: heads.Query, Type: engine.F16, Aligned: true},
 		Store:  format.Geometry(), QueryType: engine.F16, QueryAligned: true, FastUnpack: true,
@@ -51,13 +51,24 @@ func forEachLayer(t *testing.T, compile func(*testing.T, *engine.Device, Kernels
 			run := func(name string, group int, model bool) {
 				t.Run(fmt.Sprintf("head size %d, %v, %s", dim, cache, name), func(t *testing.T) {
 					t.Parallel()
-					compile(t, dev, kernelsFor(t, dev, dim, group, cache, model))
+					compile(t, dev, kernelsFor(t, dev, dim, group, codec.Both(cache), model))
 				})
 			}
 			for _, group := range []int{1, 4, 7} {
 				run(fmt.Sprint("a model of ratio ", group), group, true)
 			}
 			run("f16 queries", 4, false)
+		}
+	}
+	// The generator gives biased keys a finer type than their values, and the manual suggests int8/int4.
+	for _, cache := range []codec.Pair{
+		{Keys: codec.Int8, Values: codec.Int4}, {Keys: codec.F16, Values: codec.Int8}, {Keys: codec.F16, Values: codec.Int4}, {Keys: codec.F32, Values: codec.Int8},
+	} {
+		for _, group := range []int{4, 7} {
+			t.Run(fmt.Sprintf("head size 128, %v keys and %v values, a model of ratio %d", cache.Keys, cache.Values, group), func(t *testing.T) {
+				t.Parallel()
+				compile(t, dev, kernelsFor(t, dev, 128, group, cache, true))
+			})
 		}
 	}
 }
@@ -70,7 +81,7 @@ func TestPoolKernelsFitTheirRegisters(t *testing.T) {
 	for _, tables := range []engine.DType{0, engine.F32, engine.F16, engine.BF16} {
 		enginetest.FitsRegisters(t, dev, anglesSpec{anglesWidth, tables})
 	}
-	k := kernelsFor(t, dev, 128, 4, codec.F16, false)
+	k := kernelsFor(t, dev, 128, 4, codec.Both(codec.F16), false)
 	k.Spec.ALiBi = true
 	enginetest.FitsRegisters(t, dev, k.decode())
 	enginetest.FitsRegisters(t, dev, k.prefill())
@@ -83,9 +94,11 @@ func compileKernels(t *testing.T, dev *engine.Device, k Kernels) {
 	case vendor == profile.AMD:
 		assert.GreaterOrEqual(t, decode["Subgroups per SIMD"], int64(4), "decode's subgroups per SIMD")
 	case vendor == profile.NVIDIA && g.Heads.KeyDim == 128: // what ggml's shaders take
-		extra := 0 // sums that each row keeps: two for int4's offsets, and one for a centre
-		if k.Spec.Store.Codecs == codec.Both(codec.Int4) {
-			extra = 2
+		extra := 0 // sums that each row keeps: one for each side's int4 offsets, and one for a centre
+		for _, c := range []codec.Codec{k.Spec.Store.Codecs.Keys, k.Spec.Store.Codecs.Values} {
+			if c == codec.Int4 {
+				extra++
+			}
 		}
 		if k.Spec.Store.Centred {
 			extra++

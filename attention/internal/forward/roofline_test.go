@@ -21,7 +21,7 @@ func TestRoofline(t *testing.T) {
 		cache  codec.Codec
 		target float64
 	}{{codec.F16, 0.5}, {codec.E4M3, 1}, {codec.Int8, 1}} {
-		kernels := kernelsFor(t, dev, dim, group, c.cache, true)
+		kernels := kernelsFor(t, dev, dim, group, codec.Both(c.cache), true)
 		s := kernels.decode()
 		roofline.Hold(t, roofline.Kernel{
 			Name:    fmt.Sprintf("decode, 32/8 heads of 128, %v", c.cache),

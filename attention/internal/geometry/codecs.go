@@ -19,6 +19,10 @@ func (g *Geometry) DecodeOver(store *kvstore.Geometry) (t Tiling, paired bool) {
 	if g.Lanes == 64 && t.Rows > 1 && store.Codecs == codec.Both(codec.Int4) {
 		t.Burst = 1
 	}
+	// Half as many f32 keys keep as many bytes in flight, in as many registers.
+	if g.Lanes >= 32 && store.Codecs.Keys == codec.F32 {
+		t.Burst = max(t.Burst/2, 1)
+	}
 	return t, paired
 }
 
