@@ -98,14 +98,20 @@ bool beginTile(uint tileRows, uint rowInTile, bool decoding) {
     return true;
 }
 
+// Where RoPE pairs a lane's octet with another of its own, PARTNER_GAP further on,
+// each of the two and their angles are loaded once.
+const uint PARTNER_GAP = uint(!ROPE_INTERLEAVED) * uint(!PAIRED) * uint(ROPE_DIM % (16 * TEAM) == 0) * ROPE_DIM / (16 * TEAM);
+
 // loadQuery loads a row's query into queries[r], rotated and multiplied by gain.
 void loadQuery(uint r, Row row, float gain) {
     uint token = item.row - firstRow + row.token, vector = querySkip + token * queryStride + row.head * KEY_DIM;
+    uint turn = angleSkip + token * 2 * ROPE_QUADS;
     UNROLLED(o, LANE_KEYS) {
-        uint octet = laneOctet(o), last = min(octet, KEY_OCTETS - 1);
-        Octet q = queryRotated(vector, last, KEY_DIM - last * 8, angleSkip + token * 2 * ROPE_QUADS);
+        uint octet = laneOctet(o), last = min(octet, KEY_OCTETS - 1), count = KEY_DIM - last * 8;
+        Octet q = PARTNER_GAP > 0 ? queryOctet(vector + last * 8, count) : queryRotated(vector, last, count, turn);
         queries[r][o] = q * (octet < KEY_OCTETS ? gain : 0);
     }
+    UNROLLED(o, PARTNER_GAP) rotateOctets(queries[r][o], queries[r][o + PARTNER_GAP], turn + 2 * laneOctet(o));
 }
 
 DEFINE_HADAMARD(transformQueries, queries, LANE_KEYS, KEY_HADAMARD)

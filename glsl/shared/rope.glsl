@@ -17,6 +17,14 @@ const uint ROPE_QUADS = CEIL_DIV(ROPE_PAIRS, 4);
 layout(binding = ANGLES_BINDING) restrict readonly buffer Angles { vec4 angleQuads[]; };
 layout(binding = ANGLES_BINDING) restrict readonly buffer AngleWords { float angles[]; };
 
+// rotateOctets turns an octet of a vector's first half with its partner in the second, by the cosines from `quad` on.
+void rotateOctets(inout Octet x, inout Octet y, uint quad) {
+    UNROLLED(i, 2) {
+        vec4 c = angleQuads[quad + i], s = angleQuads[quad + i + ROPE_QUADS], turned = x[i] * c - y[i] * s;
+        y[i] = y[i] * c + x[i] * s, x[i] = turned;
+    }
+}
+
 // DEFINE_ROTATED defines NAME##Rotated(vector, octet, count, turn): an octet of
 // the input vector at offset `vector`, turned by the angles from quad `turn` on.
 #define DEFINE_ROTATED(NAME)                                                      \
