@@ -65,6 +65,12 @@ func TestShapes(t *testing.T) {
 		cases["latent"] = trial.Case{
 			Config: attention.Config{QHeads: 4, KVHeads: 1, HeadDim: 576, ValueDim: 512}, Sequences: mixed[:2], Type: engine.BF16,
 		}
+		for _, dim := range []int{64, 128} {
+			cases[fmt.Sprint("a long prompt at head size ", dim)] = trial.Case{
+				Config:    attention.Config{QHeads: 5, KVHeads: 1, HeadDim: dim, Position: attention.RotateHalf, RoPE: attention.RoPE{Dim: 64}},
+				Sequences: []paged.Entry{appended(7, 131), appended(70, 1), appended(0, 9)}, LSE: true,
+			}
+		}
 	}
 	runCases(t, cases)
 }

@@ -20,6 +20,8 @@ type Path struct {
 	FastUnpack bool
 	// matrixDecode, if there is one, serves the caches whose codes widen to f16 exactly.
 	matrixDecode *geometry.Geometry
+	// longPrompts, if there is one, serves the steps that have such a prompt.
+	longPrompts *geometry.Geometry
 }
 
 // NewPath returns the path that the settings select for a layer. With
@@ -28,7 +30,11 @@ func NewPath(dev *engine.Device, heads geometry.Heads, s geometry.Settings) (*Pa
 	p, device := &Path{Settings: s}, *kernel.Profile(dev)
 	var err error
 	p.Geometry, err = geometry.New(&device, heads, s)
-	if err == nil && s.FastUnpack != geometry.No {
+	if err != nil {
+		return p, err
+	}
+	p.longPrompts = p.Geometry.ForLongPrompts()
+	if s.FastUnpack != geometry.No {
 		p.FastUnpack, err = kernel.FastUnpack(dev)
 	}
 	if err != nil || !p.Geometry.HasMatrices() || !p.FastUnpack || s.Fragments == geometry.No {
@@ -57,7 +63,10 @@ func probeFragments(dev *engine.Device) (profile.Fragments, error) {
 	return kernel.Fragments(dev)
 }
 
-func (p *Path) geometryFor(store *kvstore.Geometry) *geometry.Geometry {
+func (p *Path) geometryFor(s *Stored, store *kvstore.Geometry) *geometry.Geometry {
+	if p.longPrompts != nil && s.Plan.MostQueries >= geometry.LongPrompt && !s.Formula.Deterministic {
+		return p.longPrompts
+	}
 	widens := func(c codec.Codec) bool { return c != codec.F32 && c != codec.BF16 } // see glsl/codecs/pairs.glsl
 	if p.matrixDecode != nil && store.Aligned && store.Codecs.All(widens) {
 		return p.matrixDecode
@@ -99,7 +108,7 @@ func (p *Path) Specialize(s *Stored) Kernels {
 		addresses = addresses && pieces[i].Keys.Range.Address() != 0 // a host's buffer may have none
 	}
 	f, store := s.Formula, s.Store.Geometry()
-	return Kernels{Path: p, Geometry: p.geometryFor(&store), Matrices: p.OnMatrices(f, s.Q.Type, store.Codecs), Spec: Spec{
+	return Kernels{Path: p, Geometry: p.geometryFor(s, &store), Matrices: p.OnMatrices(f, s.Q.Type, store.Codecs), Spec: Spec{
 		Result: Result{
 			QueryHeads: f.Heads.Query, Type: s.Out.Type, Aligned: s.Out.Aligned(), LSE: s.LSE != nil, SinkType: typeOf(s.Sinks),
 		},

@@ -20,15 +20,37 @@ func (g *Geometry) shapeForCPU(p *profile.Profile, s Settings) error {
 	g.PairedTeam = g.teamForPairs(cpuDecodeOctets)
 	g.Handover.Relay = g.Shuffles > 0
 	g.Texels = s.Texels.Or(p.Texels)
+	g.priceForCPU()
+	return nil
+}
 
-	// Costs count rows, as measured: prefill's cost a quarter more, and loading a
-	// key costs as much as two, or a dozen without texels.
+// priceForCPU counts in rows, as measured: prefill's cost a quarter more, and loading a
+// key costs as much as two, or a dozen without texels.
+func (g *Geometry) priceForCPU() {
 	load := 12
 	if g.Texels {
 		load = 2
 	}
 	g.cost = [Kernels]int{load + g.Decode.TileRows, load + g.Prefill.TileRows*5/4}
-	return nil
+}
+
+// LongPrompt is the fewest queries of a sequence that are worth [Geometry.ForLongPrompts].
+const LongPrompt = 128
+
+// ForLongPrompts returns g with more rows to share each of prefill's loads, or nil. Only
+// a CPU driver's own tiling has such a form, at the usual head sizes. Short steps would not fill it.
+func (g *Geometry) ForLongPrompts() *Geometry {
+	tileRows := map[int]int{64: 24, 128: 32}[max(g.Heads.KeyDim, g.Heads.ValueDim)]
+	own, now := g.cpuPrefill(), g.Prefill
+	if tileRows == 0 || g.Fill.CPUThreads == 0 || g.Lanes != 8 || g.HasMatrices() || now.Team != own.Team || now.Rows != own.Rows || now.Burst != own.Burst {
+		return nil
+	}
+	long := *g
+	long.Prefill.Rows = tileRows * now.Team / g.Lanes
+	long.countRows()
+	long.priceForCPU()
+	long.sizeAtoms()
+	return &long
 }
 
 func (g *Geometry) cpuDecode() Tiling {

@@ -57,3 +57,26 @@ func TestADeviceActingAsACardKeepsItsShapes(t *testing.T) {
 		assert.Equal(t, want, got, card)
 	}
 }
+
+func TestOnlyACPUDriversOwnTilingGrowsForLongPrompts(t *testing.T) {
+	cpu := profile.New(profile.Hardware{Kind: profile.CPU, Subgroups: profile.LaneRange{Min: 8, Max: 8}}, "")
+	own, err := New(&cpu, llama8B, Settings{})
+	require.NoError(t, err)
+	long := own.ForLongPrompts()
+	require.NotNil(t, long)
+	assert.Equal(t, 2*own.Prefill.TileRows, long.Prefill.TileRows)
+
+	pinned, err := New(&cpu, llama8B, Settings{}.Pinned(&own))
+	require.NoError(t, err)
+	assert.Equal(t, long, pinned.ForLongPrompts())
+
+	given, err := New(&cpu, llama8B, Settings{Prefill: Tiling{Rows: 3}})
+	require.NoError(t, err)
+	assert.Nil(t, given.ForLongPrompts())
+	for _, card := range profile.Cards() {
+		p := profile.Named(card)
+		g, err := New(&p, llama8B, Settings{})
+		require.NoError(t, err)
+		assert.Nil(t, g.ForLongPrompts(), card)
+	}
+}
