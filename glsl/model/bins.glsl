@@ -24,6 +24,7 @@ struct Tally {
 
 layout(binding = 2) restrict readonly buffer Summaries { Summary summaries[]; };
 layout(binding = 3) restrict buffer Tallies { Tally tallies[]; };
+layout(binding = 6) restrict readonly buffer Slices { Summary slices[]; };
 
 shared uint counts[BINS + 1], masses[BINS + 1];
 
@@ -32,6 +33,8 @@ bool draws() { return SETTINGS.scale != 0 && summaries[ROW].token >= 0; }
 
 // Depth is the bits of how far a logit is below the peak, which order as the numbers do.
 uint depthOf(float logit, Summary row) { return floatBitsToUint(row.peak - logit) & MAGNITUDE_BITS; }
+// depthOfSlice is that of its peak. A workgroup's LOADS * WIDTH logits are one slice.
+uint depthOfSlice(uint slice, Summary row) { return depthOf(slices[ROW * CEIL_DIV(columns, SLICE) + slice].peak, row); }
 bool isCandidate(uint depth, Summary row) { return depth <= (floatBitsToUint(row.reach) & MAGNITUDE_BITS); }
 uint massOf(uint depth, Summary row, float scale) { return uint(weightOf(uintBitsToFloat(depth), scale) * (CERTAIN / row.total) + 0.5); }
 

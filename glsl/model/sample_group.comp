@@ -7,7 +7,6 @@
 #include "model/bins.glsl"
 
 layout(binding = 4) restrict writeonly buffer Candidates { uvec2 candidates[]; }; // depth and token
-layout(binding = 5) restrict readonly buffer Slices { Summary slices[]; };
 
 void main() {
     if (!draws()) return;
@@ -19,8 +18,8 @@ void main() {
 
     uint first = gl_WorkGroupID.x * chunk, end = min(first + chunk, columns);
     for (uint at = first + LANE; at < end; at += LOADS * WIDTH) {
-        // LOADS * WIDTH is one slice. Ranked, its peak is in the first of its bins; by id, it has two.
-        uint slice = at / SLICE, peakDepth = depthOf(slices[ROW * CEIL_DIV(columns, SLICE) + slice].peak, row);
+        // Ranked, a slice's peak is in the first of its bins; by id, it has two.
+        uint slice = at / SLICE, peakDepth = depthOfSlice(slice, row);
         if (s.ranked != 0 ? binOf(peakDepth, 0, true) > lastBin : slice != lastBin / 2) continue;
         uint depths[LOADS];
         UNROLLED(i, LOADS) depths[i] = depthOf(logitOf(min(at + i * WIDTH, end - 1)), row);

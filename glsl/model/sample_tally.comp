@@ -16,6 +16,7 @@ void main() {
 
     uint first = gl_WorkGroupID.x * chunk, end = min(first + chunk, columns), likely = 0;
     for (uint at = first + LANE; at < end; at += LOADS * WIDTH) {
+        if (!isCandidate(depthOfSlice(at / SLICE, row), row)) continue;
         uint depths[LOADS];
         UNROLLED(i, LOADS) depths[i] = depthOf(logitOf(min(at + i * WIDTH, end - 1)), row);
         UNROLLED(i, LOADS) if (at + i * WIDTH < end && isCandidate(depths[i], row)) {

@@ -151,9 +151,10 @@ func (w *wave) record(logits kernel.View) {
 	w.findPeaks(scores)
 	if w.shape.draws {
 		summaries, tallies, candidates := engine.Bind("Summaries", w.summaries), engine.Bind("Tallies", w.tallies), engine.Bind("Candidates", w.candidates)
-		w.run(tallyBins, scores, byChunk, summaries, tallies)
-		w.run(groupCandidates, scores, byChunk, summaries, tallies, candidates, engine.Bind("Slices", w.slices))
-		w.run(drawTokens, scores, wholeRow, summaries, tallies, candidates, tokens)
+		slices := engine.Bind("Slices", w.slices)
+		w.run(tallyBins, scores, byChunk, slices, summaries, tallies)
+		w.run(groupCandidates, scores, byChunk, slices, summaries, tallies, candidates)
+		w.run(drawTokens, scores, wholeRow, slices, summaries, tallies, candidates, tokens)
 	}
 	if w.shape.reports {
 		w.summarize(logits, true)
