@@ -150,6 +150,7 @@ func TestReleasedJSONIsKept(t *testing.T) {
 	text := filepath.Join(model, "text.txt")
 	require.NoError(t, os.WriteFile(text, []byte("abcd"), 0o600))
 
+	pipeIn(t, "")
 	found := surface{}
 	found.addJSON("check", shortCheck(t))
 	for _, args := range [][]string{
@@ -159,8 +160,9 @@ func TestReleasedJSONIsKept(t *testing.T) {
 		{"bench", "--shapes", "decode-small", "--time", "0"},
 		{"bench", "--batch", "2", "--q-heads", "2", "--head-dim", "8", "--kv-len", "70", "--shared-prefix", "64", "--time", "0"},
 		{"tune", "--q-heads", "2", "--kv-heads", "1", "--head-dim", "8", "--kv-len", "64"},
-		{"generate", "--model", model, "--kv", "f32", "--max-tokens", "2", "--prompt", "ab"},
-		{"perplexity", "--model", model, "--kv", "f32", "--text", text},
+		{"generate", "--model", model, "--kv", "f32", "--max-tokens", "2", "--prompt", "ab", "--logprobs", "1"},
+		tinyChat(t, "--prompt", "hi"),
+		{"perplexity", "--model", model, "--kv", "f32", "--text", text, "--against", "f32"},
 	} {
 		found.addJSON(args[0], callJSON[any](t, args...))
 	}
