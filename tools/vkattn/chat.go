@@ -95,8 +95,7 @@ func (f *chatFlags) newGenerator(ctx context.Context, inv *invocation) (*model.G
 	if err != nil {
 		return nil, nil, err
 	}
-	config := f.options().Generator
-	config.States = f.stateCount()
+	config := f.generatorConfig()
 	config.Tokenizer, err = tokenizer.Load(dir)
 	if err != nil {
 		return nil, nil, err

@@ -11,11 +11,17 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// tinyChat returns the arguments of a chat with the tiny model, and a tokenizer of lower-case letters.
-func tinyChat(t *testing.T, args ...string) []string {
+// forChat returns a copy of a model, with a tokenizer of lower-case letters.
+func forChat(t *testing.T, model string) string {
 	dir := t.TempDir()
-	require.NoError(t, os.CopyFS(dir, os.DirFS(tinyLlama)))
+	require.NoError(t, os.CopyFS(dir, os.DirFS(model)))
 	require.NoError(t, os.CopyFS(dir, os.DirFS("../../model/testdata/chat")))
+	return dir
+}
+
+// tinyChat returns the arguments of a chat with the tiny model.
+func tinyChat(t *testing.T, args ...string) []string {
+	dir := forChat(t, tinyLlama)
 	return append([]string{"chat", "--model", dir, "--kv", "f32", "--block-size", "4", "--max-tokens", "5"}, args...)
 }
 
@@ -49,9 +55,7 @@ func TestChatOutlivesItsContextAndBadMessages(t *testing.T) {
 }
 
 func TestChatTakesItsStatesFromTheFlag(t *testing.T) {
-	dir := t.TempDir()
-	require.NoError(t, os.CopyFS(dir, os.DirFS("../../model/testdata/tiny/qwen35")))
-	require.NoError(t, os.CopyFS(dir, os.DirFS("../../model/testdata/chat")))
+	dir := forChat(t, "../../model/testdata/tiny/qwen35")
 	pipeIn(t, "hi\n")
 	call(t, "chat", "--model", dir, "--max-tokens", "1", "--beams", "2", "--states", "3").fails(t, exitFailed, "the generator has 3 States")
 }

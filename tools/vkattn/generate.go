@@ -61,8 +61,11 @@ func (f *generateFlags) declareGenerate(flags *flag.FlagSet) {
 	countFlag(flags, &f.request.Beams, "beams", 1, 128, "search with `N` beams (default: greedy)")
 }
 
-func (f *generateFlags) stateCount() int {
-	return cmp.Or(f.states, max(leastStates, 2*f.request.Beams))
+// generatorConfig returns what the flags say of the generator, for generate and chat alike.
+func (f *generateFlags) generatorConfig() model.GeneratorConfig {
+	config := f.options().Generator
+	config.States = cmp.Or(f.states, max(leastStates, 2*f.request.Beams))
+	return config
 }
 
 func (f *generateFlags) addIDs(text string) error {
@@ -143,8 +146,8 @@ func (f *generateFlags) run(ctx context.Context, inv *invocation) (err error) {
 	if err != nil {
 		return err
 	}
-	config := model.GeneratorConfig{CacheType: f.cacheType, BlockSize: f.blockSize, Tokenizer: words, DraftModel: draft}
-	config.States = f.stateCount()
+	config := f.generatorConfig()
+	config.Tokenizer, config.DraftModel = words, draft
 	g, err := f.generatorFor(inv, m, config, requests)
 	if err != nil {
 		return err
